@@ -1,0 +1,1 @@
+"""Transformer segmentation of medical images as MONAI bundles."""

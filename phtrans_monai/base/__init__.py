@@ -1,0 +1,1 @@
+"""Errors, atomic writes, progress and overlays: what every other layer uses."""

@@ -1,0 +1,1 @@
+"""Recipes, the bundle writer, and the whole jobs that bundles run."""

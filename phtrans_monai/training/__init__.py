@@ -1,0 +1,1 @@
+"""Cache, sampler, losses, trainer and checkpoints."""
