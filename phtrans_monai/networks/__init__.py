@@ -1,0 +1,19 @@
+"""Networks, which take tensors and return logits, and the loading of their weights."""
+
+from .importers import convert_authors, load_imported
+from .phtrans import PHTrans
+from .pretrained import SWIN_TINY, load_imagenet
+from .swin_unet import SwinUNet
+from .weights import load_strictly, read_state, transfer
+
+__all__ = [
+    "SWIN_TINY",
+    "PHTrans",
+    "SwinUNet",
+    "convert_authors",
+    "load_imagenet",
+    "load_imported",
+    "load_strictly",
+    "read_state",
+    "transfer",
+]

@@ -1,0 +1,93 @@
+"""Self-attention inside shifted windows (Liu et al., Swin Transformer, ICCV 2021)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...base.errors import UserError
+from .grids import crop, from_cells, pad_to_multiple, to_cells
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    """Attention on (batch, heads, tokens, head size), with `bias` (1, heads, tokens, tokens) added to the scores."""
+    size = query.shape[-1]
+    scale = size**-0.5
+    if query.is_cpu and bias.requires_grad:  # No fused kernel does this, and PyTorch's fallback is slower.
+        return ((query * scale) @ key.transpose(-2, -1) + bias).softmax(-1) @ value
+    if query.is_cuda and size % 8 != 0:  # The fused kernels refuse other head sizes.
+        query, key, value = [F.pad(part, [0, -size % 8]) for part in [query, key, value]]
+    return F.scaled_dot_product_attention(query, key, value, bias, scale=scale)[..., :size]
+
+
+def position_index(window: list[int]) -> Tensor:
+    """(tokens, tokens): where each offset, query minus key, lies in a flattened box of size 2 * window - 1."""
+    places = torch.zeros(1, dtype=torch.long)
+    for size in window:
+        places = (places[:, None] * (2 * size - 1) + torch.arange(size)).flatten()
+    return places[:, None] - places + places[-1]
+
+
+def window_mask(grid: list[int], window: list[int], shift: list[int], device: torch.device) -> Tensor:
+    """(windows, tokens, tokens): scores that part wrapped tokens from the others, and padding from both.
+
+    When there is nothing to part, one window stands for all.
+    """
+    if sum([shift[axis] + size % window[axis] for axis, size in enumerate(grid)]) == 0:
+        grid = window
+    regions = torch.ones([1, 1], device=device)
+    for axis, size in enumerate(grid):
+        wrapped = torch.arange(size, device=device) < shift[axis]
+        regions = 2 * regions.unsqueeze(-2) + wrapped[:, None]
+    regions = to_windows(regions, window, shift).flatten(0, -3)
+    return (regions != regions.transpose(1, 2)) * -1e4  # The usual -100 leaves slow subnormals after the softmax.
+
+
+def to_windows(x: Tensor, window: list[int], shift: list[int]) -> Tensor:
+    """Pad, shift and cut: (batch, *grid, channels) → (batch, *windows, tokens, channels)."""
+    return to_cells(roll(pad_to_multiple(x, window, 1), [-step for step in shift]), window)
+
+
+def roll(x: Tensor, shift: list[int]) -> Tensor:
+    for axis, step in enumerate(shift):
+        if step != 0:
+            x = x.roll(step, 1 + axis)
+    return x
+
+
+class WindowAttention(nn.Module):
+    """Tokens to tokens, on any grid; the mask for `grid` is computed ahead.
+
+    The position table has the shape (1, heads, *(2 * window - 1)), so that a checkpoint tells its window.
+    """
+
+    index: Tensor
+    mask: Tensor
+
+    def __init__(self, channels: int, heads: int, grid: list[int], window: list[int], shift: list[int]) -> None:
+        super().__init__()
+        if heads < 1 or channels % heads:
+            raise UserError(f"{heads} heads cannot share {channels} channels equally. Choose a divisor of {channels}.")
+        self.heads, self.grid, self.window, self.shift = heads, grid, window, shift
+        self.tokens = math.prod(window)
+        self.qkv = nn.Linear(channels, 3 * channels)
+        self.proj = nn.Linear(channels, channels)
+        self.position_table = nn.Parameter(0.02 * torch.randn(1, heads, *(2 * size - 1 for size in window)))
+        self.register_buffer("index", position_index(window).flatten(), persistent=False)
+        self.register_buffer("mask", window_mask(grid, window, shift, self.index.device), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        grid = list(x.shape[1:-1])
+        mask = self.mask if grid == self.grid else window_mask(grid, self.window, self.shift, x.device).to(self.mask)
+        positions = self.position_table.reshape(self.heads, -1).index_select(1, self.index)
+        # The fused kernels take four axes, so windows with masks of their own count as further heads.
+        bias = (positions.view(-1, self.tokens, self.tokens) + mask[:, None]).flatten(0, 1)[None]
+
+        windows = to_windows(x, self.window, self.shift)
+        size = x.shape[-1] // self.heads
+        qkv = self.qkv(windows).view(-1, self.tokens, 3, self.heads, size).transpose(1, 3)
+        query, key, value = [part.reshape(-1, bias.shape[1], self.tokens, size) for part in qkv.unbind(2)]
+        mixed = attend(query, key, value, bias).reshape(-1, self.heads, self.tokens, size)
+        windows = self.proj(mixed.transpose(1, 2).reshape(windows.shape))
+        return crop(roll(from_cells(windows, self.window), self.shift), grid, 1)

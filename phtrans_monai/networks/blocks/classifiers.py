@@ -1,0 +1,28 @@
+"""The last layer of a network, with deep supervision."""
+
+from collections.abc import Sequence
+
+from monai.networks.layers import Conv
+from torch import Tensor, nn
+
+from ...base.errors import UserError
+
+
+class Classifiers(nn.Module):
+    """Maps of `channels`, finest first, to logits: 1 + `deep_supervision` of them in training, else the finest."""
+
+    def __init__(self, spatial_dims: int, channels: Sequence[int], classes: int, deep_supervision: int) -> None:
+        super().__init__()
+        if not 0 <= deep_supervision < len(channels):
+            raise UserError(f"deep_supervision is {deep_supervision}; this network allows 0 to {len(channels) - 1}.")
+        widths = channels[: 1 + deep_supervision]
+        self.levels = nn.ModuleList(Conv["conv", spatial_dims](width, classes, 1, bias=False) for width in widths)
+
+    def forward(self, maps: list[Tensor]) -> Tensor | list[Tensor]:
+        logits: list[Tensor] = []
+        for level, classifier in enumerate(self.levels):
+            if level == 0 or self.training:
+                logits.append(classifier(maps[level]))
+        if len(logits) == 1:
+            return logits[0]
+        return logits

@@ -1,0 +1,108 @@
+"""PHTrans (Liu et al., MICCAI 2022): a U-Net whose coarse stages run convolutions and Swin blocks in parallel."""
+
+from collections.abc import Sequence
+
+import torch
+from monai.networks.layers import Conv
+from torch import Tensor, nn
+
+from ..base.errors import UserError
+from .blocks.classifiers import Classifiers
+from .blocks.conv import ConvDown, ConvUnit, ConvUp, initialise_conv
+from .blocks.grids import Size, crop, per_axis, stage_grids
+from .blocks.swin import drop_path_rates, initialise_linear, swin_blocks
+
+
+class Stage(nn.Module):
+    """Two conv units plus, if given, Swin blocks. The former read a skip concatenated, the latter read it added."""
+
+    def __init__(
+        self, in_channels: int, channels: int, kernel: list[int], dropout: float, swin: nn.Module | None
+    ) -> None:
+        super().__init__()
+        self.convs = nn.Sequential(*(ConvUnit(width, channels, kernel, dropout) for width in (in_channels, channels)))
+        self.swin = swin
+
+    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        result = self.convs(x if skip is None else torch.cat([x, skip], 1))
+        if self.swin is not None:
+            tokens = (x if skip is None else x + skip).movedim(1, -1).contiguous()
+            result = result + self.swin(tokens).movedim(-1, 1)
+        return result
+
+
+class PHTrans(nn.Module):
+    """(batch, in_channels, *size) → logits (batch, out_channels, *size), for any size.
+
+    Args:
+        img_size: The usual size of the input, for which attention masks are computed ahead.
+        channels: The width of each stage, finest first.
+        strides: The step from each stage to the next.
+        kernels: The kernel of each stage's convolutions; odd sizes.
+        heads: Attention heads of the last `len(heads)` stages. The earlier stages are purely convolutional.
+        window: The attention window, in voxels of a stage.
+        dropout: The rate of channel dropout in the conv units.
+        drop_path: The rate of stochastic depth in the deepest block.
+        deep_supervision: The number of coarser outputs. With any, training returns a list of logits, finest first.
+        input_projection: Start with a pointwise convolution, as the authors' checkpoints of April 2022 do.
+        swin: False leaves out the Swin blocks: the paper's ablation, a plain U-Net.
+    """
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        out_channels: int,
+        img_size: Size,
+        channels: Sequence[int],
+        strides: Sequence[Size],
+        kernels: Sequence[Size],
+        heads: Sequence[int],
+        window: Size,
+        mlp_ratio: float = 4,
+        dropout: float = 0.1,
+        drop_path: float = 0.2,
+        deep_supervision: int = 0,
+        input_projection: bool = False,
+        swin: bool = True,
+    ) -> None:
+        super().__init__()
+        stages = len(channels)
+        if len(kernels) != stages or len(strides) != stages - 1 or len(heads) >= stages:
+            raise UserError(
+                f"PHTrans with {stages} widths needs {stages} kernels, {stages - 1} strides and at most {stages - 1} "
+                f"head counts, not {len(kernels)}, {len(strides)} and {len(heads)}."
+            )
+        steps = [per_axis(stride, spatial_dims) for stride in strides]
+        grids = stage_grids(per_axis(img_size, spatial_dims), steps)
+        windows = per_axis(window, spatial_dims)
+        shift = [size // 2 for size in windows]
+        rates = drop_path_rates(drop_path, [2] * len(heads))
+
+        def stage(i: int, width: int) -> Stage:
+            blocks, hybrid = None, i - (stages - len(heads))
+            if swin and hybrid >= 0:
+                blocks = swin_blocks(channels[i], heads[hybrid], grids[i], windows, shift, mlp_ratio, rates[hybrid])
+            return Stage(width, channels[i], per_axis(kernels[i], spatial_dims), dropout, blocks)
+
+        entry = Conv["conv", spatial_dims](in_channels, channels[0], 1) if input_projection else nn.Identity()
+        widths = [channels[0] if input_projection else in_channels, *channels[1:]]
+        finer = range(stages - 1)
+        self.deep_supervision = deep_supervision
+        self.downs = nn.ModuleList([entry, *(ConvDown(channels[i], channels[i + 1], steps[i]) for i in finer)])
+        self.encoder = nn.ModuleList(stage(i, width) for i, width in enumerate(widths))
+        self.ups = nn.ModuleList(ConvUp(channels[i + 1], channels[i], steps[i]) for i in reversed(finer))
+        self.decoder = nn.ModuleList(stage(i, 2 * channels[i]) for i in reversed(finer))
+        self.classifiers = Classifiers(spatial_dims, channels, out_channels, deep_supervision)
+        self.apply(initialise_conv).apply(initialise_linear)
+
+    def forward(self, x: Tensor) -> Tensor | list[Tensor]:
+        skips: list[Tensor] = []
+        for down, encode in zip(self.downs, self.encoder):  # noqa: B905 (TorchScript has no `strict`)
+            x = encode(down(x))
+            skips.append(x)
+        maps = [skips.pop()]
+        for up, decode in zip(self.ups, self.decoder):  # noqa: B905
+            skip = skips.pop()
+            maps.insert(0, decode(crop(up(maps[0]), list(skip.shape[2:]), 2), skip))
+        return self.classifiers(maps)
