@@ -1,1 +1,54 @@
-"""Transformer segmentation of medical images as MONAI bundles."""
+"""Transformer segmentation of medical images as MONAI bundles.
+
+The names below are the Python API and the `_target_`s of configs. Each is imported on first use, so that a command
+loads only what it needs.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_MODULES = {
+    "base.errors": ["UserError"],
+    "networks": ["PHTrans", "SwinUNet"],
+    "transforms.preprocessing": ["LoadImaged", "Reorientd", "CropNonzerod", "Resampled", "Normalised"],
+    "transforms.augment_space": ["RandSpatiald"],
+    "transforms.augment_intensity": [
+        "RandNoised",
+        "RandBlurd",
+        "RandBrightnessd",
+        "RandContrastd",
+        "RandLowResolutiond",
+        "RandGammad",
+        "RandInvertedGammad",
+    ],
+    "datasets.scans": ["find_scans"],
+    "datasets.splits": ["load_split"],
+    "inference.runtime": ["choose_device", "place"],
+    "inference.sliding_window": ["SlidingWindow"],
+    "inference.postprocessing": ["Restored", "KeepLargestd", "SaveImaged"],
+    "inference.predictor": ["Predictor", "load_network"],
+    "evaluation.folders": ["score_folder"],
+    "training.cache": ["CachedDataset"],
+    "training.sampler": ["PatchLoader"],
+    "training.losses": ["DiceCELoss", "DeepSupervisionLoss"],
+    "training.optimisation": ["Muon", "PolyDecay", "WarmupDecay"],
+    "training.trainer": ["Trainer"],
+    "training.validation": ["Validation", "ValidationDice"],
+    "training.reporting": ["ShowProgress", "TensorBoard"],
+    "training.checkpoints": ["Checkpoints"],
+    "bundle.folder": ["labels_of", "models_folder"],
+    "bundle.flags": ["bundle_folder"],
+    "bundle.resolve": ["prepare_training", "prepare_prediction"],
+    "bundle.planning": ["plan"],
+    "bundle.jobs": ["train", "predict"],
+    "bundle.importing": ["import_weights"],
+    "bundle.demo": ["demo"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -4,12 +4,17 @@ Positions are RAS millimetres from the middle of the body: x points right, y to 
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import from_matvec
 from nibabel.orientations import apply_orientation, inv_ornt_aff
 from scipy.ndimage import gaussian_filter
+
+from ..images.geometry import Volume
+from ..images.nifti import write_volume
+from .published import BCV_TEST, BCV_TRAIN
 
 Vector = tuple[float, float, float]
 Grid = Sequence[np.ndarray]  # the x, y and z of every voxel
@@ -34,6 +39,15 @@ ORGANS = {
 AIR, FAT, MUSCLE, BONE = -1000, -100, 50, 600
 NOISE = 10
 FIELD_OF_VIEW = np.array([330, 256, 240])
+
+
+def write_phantoms(folder: Path) -> None:
+    """Thirty phantoms in BCV's layout, numbered as BCV's scans are, so that the papers' split applies."""
+    for number in (*BCV_TRAIN, *BCV_TEST):
+        ct, labels, affine = make_phantom(number)
+        for kind, array in (("img", ct), ("label", labels)):
+            path = folder / "RawData" / "Training" / kind / f"{kind}{number:04}.nii.gz"
+            write_volume(path, Volume(array[None], affine))
 
 
 def make_phantom(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

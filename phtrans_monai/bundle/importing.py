@@ -1,0 +1,38 @@
+"""Bringing a checkpoint from the authors' code into a bundle."""
+
+from pathlib import Path
+
+from monai.bundle import ConfigParser
+
+from ..base.errors import UserError
+from ..base.files import read_json
+from ..base.progress import say
+from ..datasets.layouts import read_dataset
+from ..networks import convert_authors, load_imported, read_state
+from ..training.checkpoints import save_weights
+from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
+from ..transforms.normalise import needs_statistics
+from .folder import config_path, models_folder
+from .resolve import make_record, measured
+
+
+def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None = None) -> None:
+    """Convert `file` to the bundle's `models/model.pt`. CT statistics are measured on the training cases of `data`."""
+    folder = models_folder(bundle)
+    imported = (folder / RECORD).exists() and Record.load(folder).cases is None
+    if (folder / CHECKPOINT).exists() or ((folder / WEIGHTS).exists() and not imported):
+        raise UserError(f"{folder} holds a trained model. Move it away, or import into a copy of the bundle.")
+    defaults = read_json(config_path(bundle, "train")) | read_json(config_path(bundle, "inference"))
+    parser = ConfigParser(read_json(config_path(bundle, "train")))
+    state, arguments = convert_authors(read_state(file))
+    if parser["network_def#_target_"].endswith("PHTrans"):
+        parser.update({f"network_def#{name}": value for name, value in arguments.items()})
+    network = parser.get_parsed_content("network_def")
+    load_imported(network, state, file)
+    if data is not None:
+        parser["intensity"] = measured(parser["intensity"], read_dataset(Path(data)).having("train"))
+    make_record(parser, defaults, cases=None).save(folder)
+    save_weights(network, folder / WEIGHTS)
+    say(f"Wrote {folder / WEIGHTS}.")
+    if any(map(needs_statistics, parser["intensity"])):
+        say("Prediction also needs the intensity statistics of the training data: import again with `--data`.")

@@ -1,0 +1,31 @@
+# The Swin-Unet paper's recipe: whole slices, resized to the patch.
+spacing: [null, null, null]
+patch_size: [224, 224]
+preprocessing#transforms#2#_disabled_: true
+preprocessing#transforms#3#size: $[None, *@patch_size]
+network_def#in_channels: 3
+network_def#patch_size: 4
+network_def#window: 7
+epochs: 150
+batch_size: 24
+learning_rate: 0.05
+amp: false
+optimizer#momentum: 0.9
+optimizer#nesterov: false
+optimizer#weight_decay: 1.0e-4
+loss#loss:
+  _target_: phtrans_monai.DiceCELoss
+  batch: true
+  include_background: true
+  squared_pred: true
+  lambda_dice: 0.6
+  lambda_ce: 0.4
+mirror_axes: [0, 1]
+train#spatial#degrees: [20]
+train#spatial#rotate_prob: 0.25
+train#spatial#scale: [1, 1]
+train#spatial#scale_prob: 0
+train#spatial#turn_prob: 0.5
+train#augmentation#transforms: ["@train#spatial"]
+train#dataloader#foreground: 0
+train#trainer#max_grad_norm: null

@@ -1,0 +1,149 @@
+"""A bundle's `initialize`: check the flags, and keep weights together with the settings that they were made with."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from monai.bundle import ConfigParser
+
+from ..base.errors import UserError
+from ..base.progress import say
+from ..datasets.cases import Case
+from ..evaluation.metrics import convention_named
+from ..inference.runtime import choose_device
+from ..planning.fingerprint import fingerprint
+from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
+from ..transforms.normalise import needs_statistics
+from .flags import checked_parser, config_file, is_monai_command, references
+from .folder import models_folder
+
+MODEL_KEYS = ("labels", "patch_size", "mirror_axes", "val_fraction", "network_def", "preprocessing")
+FINE_TUNING_RATE = 1e-3
+START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
+
+
+def prepare_training() -> None:
+    parser, defaults = checked_parser(), config_file("train")
+    if parser["started"] is None:
+        parser["started"] = psutil.Process().create_time() if is_monai_command() else time.time()
+    if parser["minutes"] not in (None, defaults["minutes"]) and parser["epochs"] == defaults["epochs"]:
+        parser["epochs"] = None
+    if parser["train#preprocessing"] != "@preprocessing":
+        parser.update({"preprocessing": parser["train#preprocessing"], "train#preprocessing": "@preprocessing"})
+    if parser["init_from"]:
+        _adopt_network(parser, defaults)
+
+    value = parser.get_parsed_content
+    choose_device(value("device"))
+    folder, dataset = Path(value("models_dir")), value("cases")
+    cases = dataset.having("train")
+    digest = hashlib.sha256("\n".join(sorted(case.id for case in cases)).encode()).hexdigest()[:16]
+    if (folder / CHECKPOINT).exists() and (folder / RECORD).exists():
+        record = Record.load(folder)
+        if record.cases != digest:
+            raise UserError(f"The training in {folder} began on other cases than those now given. {START_AGAIN}")
+        if any(map(needs_statistics, value("intensity"))):
+            parser["intensity"] = record.model["intensity"]
+        for key, trained in record.model.items():
+            if difference := _difference(key, parser.get(key), trained):
+                raise UserError(f"{difference} in {folder}. To resume, repeat that setting. {START_AGAIN}")
+    elif (folder / WEIGHTS).exists():
+        raise UserError(
+            f"Training would replace {folder / WEIGHTS}, which has no checkpoint to resume from. {START_AGAIN} "
+            "To start from these weights, add `init_from`."
+        )
+    else:
+        parser["intensity"] = measured(value("intensity"), cases)
+        record = make_record(parser, defaults | config_file("inference"), digest)
+    parser["record"] = record
+    counts = [len(dataset.having(role)) for role in ("train", "validation", "test")]
+    say("{} cases to train on, {} to validate on, and {} kept for testing.".format(*counts))
+    torch.manual_seed(value("seed"))
+
+
+def prepare_prediction() -> None:
+    parser = checked_parser()
+    folder = Path(parser.get_parsed_content("models_dir"))
+    record = trained_record(folder)
+    for key, trained in record.model.items():
+        if key not in parser or (key in record.replaces and _plain(parser[key]) == record.replaces[key]):
+            parser[key] = trained
+        elif difference := _difference(key, parser[key], trained):
+            raise UserError(f"{difference} in {folder}. They are useless with another: undo that change.")
+    if parser["keep_largest"] is None:
+        parser["keep_largest"] = record.keep_largest
+    if any(map(needs_statistics, parser.get_parsed_content("intensity"))):
+        raise UserError(
+            f"The weights in {folder} were imported without the intensity statistics of their training data. "
+            "Run `phtrans import-weights` again with `--data`."
+        )
+    if parser["mirror"] and not parser["mirror_axes"]:
+        raise UserError("This model was trained without mirroring, so `mirror` would harm its masks. Leave it out.")
+    convention_named(parser.get("convention", "standard"))
+
+
+def trained_record(folder: Path) -> Record:
+    if not (folder / WEIGHTS).is_file():
+        raise UserError(
+            f"There are no weights at {folder / WEIGHTS}. Train the bundle, or use `phtrans import-weights`."
+        )
+    if not (folder / RECORD).is_file():
+        raise UserError(
+            f"{folder / WEIGHTS} lacks the {RECORD} that says how its scans were prepared. Copy that file too, or "
+            "move the weights away and bring them in with `phtrans import-weights`."
+        )
+    return Record.load(folder)
+
+
+def measured(intensity: list[dict[str, Any]], cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """`intensity` with the statistics that it lacks, taken from `cases`."""
+    if not any(map(needs_statistics, intensity)):
+        return intensity
+    prints = fingerprint(cases)
+    return [rule | prints.statistics(index) if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
+
+
+def make_record(parser: ConfigParser, defaults: dict[str, Any], cases: str | None) -> Record:
+    """Record `MODEL_KEYS` and every key that they refer to."""
+    keys = list(MODEL_KEYS)
+    for key in keys:  # the list grows on the way
+        keys += sorted(references(parser[key]) & parser.get().keys() - {*keys, "device", "bundle_root"})
+    model = {key: _plain(parser[key]) for key in keys}
+    return Record(model, {key: defaults[key] for key in keys if defaults.get(key, model[key]) != model[key]}, cases)
+
+
+def _adopt_network(parser: ConfigParser, defaults: dict[str, Any]) -> None:
+    """Fine-tuning takes the other bundle's network, with this bundle's channels, classes and patch."""
+    source = Path(parser.get_parsed_content("init_from"))
+    folder = next((folder for folder in (models_folder(source), source) if folder.is_dir()), source.parent)
+    model = trained_record(folder).model
+    if len(model["patch_size"]) != len(parser["patch_size"]):
+        dims = len(model["patch_size"])
+        raise UserError(f"{source} is a {dims}D model, and this bundle is not. Plan it again with `--dims {dims}`.")
+    parser["network_def"] = model["network_def"] | {"in_channels": "$len(@intensity)"}
+    parser["init_from"] = source if source.is_file() else folder / WEIGHTS
+    if parser["learning_rate"] == defaults["learning_rate"]:
+        parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+def _difference(key: str, now: Any, trained: Any) -> str | None:
+    """A sentence on the first place where two config values differ. The order of labels counts."""
+    now = _plain(now)
+    if isinstance(now, dict) and isinstance(trained, dict) and key != "labels":
+        parts = [(name, now.get(name), trained.get(name)) for name in now | trained]
+    elif key.endswith("transforms") and len(now) == len(trained):
+        parts = list(zip(map(str, range(len(now))), now, trained, strict=True))
+    elif now == trained and (key != "labels" or list(now) == list(trained)):
+        return None
+    else:
+        return f"`{key}` is {json.dumps(now)}, but was {json.dumps(trained)} for the weights"
+    return next(filter(None, (_difference(f"{key}#{name}", *values) for name, *values in parts)), None)

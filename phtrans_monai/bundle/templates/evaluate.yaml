@@ -1,0 +1,20 @@
+# With inference.yaml, an overlay on train.json: segment the held-out cases and score them.
+output_dir: $str(@bundle_root) + '/eval/held_out'
+convention: standard
+tolerance: 1.0
+held_out: $@cases.held_out()
+dataset:
+  _target_: Dataset
+  data: $phtrans_monai.find_scans([path for case in @held_out for path in case.images], @output_dir, len(@intensity))
+  transform: "@preprocessing"
+scores:
+  _target_: phtrans_monai.score_folder
+  predictions: "@output_dir"
+  truth: "@dataset_dir"
+  output: "@output_dir"
+  labels: "@labels"
+  convention: "@convention"
+  tolerance: "@tolerance"
+  only: $[case.id for case in @held_out]
+run: [$@evaluator.run(), $@scores]
+evaluation: "%run"

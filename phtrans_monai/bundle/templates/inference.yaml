@@ -1,0 +1,37 @@
+output_dir: $str(@bundle_root) + '/eval'
+overlap: 0.5
+mirror: false
+keep_largest: null
+network:
+  _target_: phtrans_monai.load_network
+  network: "@network_def"
+  weights: $str(@models_dir) + '/model.pt'
+  device: "@device"
+dataset:
+  _target_: Dataset
+  data: $phtrans_monai.find_scans(@dataset_dir, @output_dir, len(@intensity))
+  transform: "@preprocessing"
+inferer:
+  _target_: phtrans_monai.SlidingWindow
+  roi_size: "@patch_size"
+  overlap: "@overlap"
+  mirror_axes: $@mirror_axes if @mirror else []
+  amp: "@amp"
+postprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: phtrans_monai.Restored, values: "@label_values"}
+    - {_target_: phtrans_monai.KeepLargestd, groups: "@keep_largest"}
+    - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
+handlers: []
+evaluator:
+  _target_: phtrans_monai.Predictor
+  device: "@device"
+  dataset: "@dataset"
+  network: "@network"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+  val_handlers: "@handlers"
+initialize: [$phtrans_monai.prepare_prediction()]
+run: [$@evaluator.run()]
+inference: "%run"

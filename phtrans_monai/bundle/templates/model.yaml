@@ -1,0 +1,29 @@
+# What training and prediction share. Recipes and plans fill in the nulls.
+imports: [$import phtrans_monai]
+bundle_root: $phtrans_monai.bundle_folder()
+dataset_dir: null
+output_dir: null
+fold: null
+models_dir: $phtrans_monai.models_folder(@bundle_root, @fold)
+device: $phtrans_monai.choose_device()
+amp: true
+labels: null
+label_values: $[int(value) for value in @labels]
+intensity: null
+spacing: null
+patch_size: null
+mirror_axes: []
+network_def:
+  _target_: null
+  spatial_dims: $len(@patch_size)
+  in_channels: $len(@intensity)
+  out_channels: $len(@labels)
+  img_size: "@patch_size"
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values"}
+    - {_target_: phtrans_monai.Reorientd, axes: SAL, coarsest_first: false}
+    - {_target_: phtrans_monai.CropNonzerod}
+    - {_target_: phtrans_monai.Resampled, spacing: "@spacing"}
+    - {_target_: phtrans_monai.Normalised, intensity: "@intensity"}

@@ -1,0 +1,105 @@
+"""Voxels with their place in the world, and the operations that move no voxel in it."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from nibabel.orientations import aff2axcodes, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
+
+from ..base.errors import UserError
+
+MOST_VOXELS = 2**31  # a whole-body CT of 512 × 512 × 2000 has a quarter of this
+THICK = 2.0  # slices are thick when they are this many times further apart than their pixels
+ROUNDING = 0.25  # voxels by which the corners of two grids may differ while they count as one grid
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A 3D shape, and the affine from its voxel indices to RAS millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return voxel_sizes(self.affine)
+
+    def matches(self, other: "Grid") -> bool:
+        corners = np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
+        moved = apply_affine(np.linalg.solve(other.affine, self.affine), corners)
+        return self.shape == other.shape and bool(np.abs(moved - corners).max() < ROUNDING)
+
+    def resized(self, shape: tuple[int, ...]) -> "Grid":
+        """The same field of view, divided into other voxels."""
+        step = np.divide(self.shape, shape)
+        return Grid(shape, self.affine @ from_matvec(np.diag(step), (step - 1) / 2))
+
+    def __str__(self) -> str:
+        origin = ", ".join(f"{x:.1f}" for x in self.affine[:3, 3])
+        axes = "".join(aff2axcodes(self.affine))
+        return f"{times(self.shape)} voxels of {times(self.spacing)} mm, axes {axes}, origin ({origin})"
+
+
+@dataclass(frozen=True)
+class Volume:
+    """An array of shape (channels, *grid) and its affine."""
+
+    data: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.data.shape[1:], self.affine)
+
+    def cropped(self, box: Box) -> "Volume":
+        corner = [side.start for side in box]
+        return Volume(self.data[:, *box], self.affine @ from_matvec(np.eye(3), corner))
+
+    def turned(self, turn: np.ndarray) -> "Volume":
+        """A view with flipped and permuted axes. Row i of `turn` is (where axis i goes, its direction)."""
+        data = np.flip(self.data, tuple(1 + np.flatnonzero(turn[:, 1] < 0)))
+        data = data.transpose(0, *(1 + np.argsort(turn[:, 0])))
+        return Volume(data, self.affine @ inv_ornt_aff(turn, self.grid.shape))
+
+    def turned_like(self, grid: Grid) -> "Volume":
+        return self.turned(io_orientation(np.linalg.solve(grid.affine, self.affine)))
+
+    def oriented(self, axes: str, coarsest_first: bool = False) -> "Volume":
+        """A view whose axes point to `axes`, such as "SAL": superior, anterior, left.
+
+        With `coarsest_first`, the slice axis of a thick stack then moves to the front. This suits oblique stacks,
+        as in cardiac MRI, whose slice axis is not an anatomical one.
+        """
+        volume = self.turned(ornt_transform(io_orientation(self.affine), axcodes2ornt(axes)))
+        spacing = volume.grid.spacing
+        if not (coarsest_first and is_thick(spacing)):
+            return volume
+        order = np.argsort(spacing < spacing.max(), kind="stable")
+        return volume.turned(np.column_stack([np.argsort(order), np.ones(3)]))
+
+    def aligned(self, grid: Grid, name: object, other: object) -> "Volume":
+        """This volume on `grid`, from which it may differ only by rounding and by the order of its axes."""
+        volume = self.turned_like(grid)
+        if not volume.grid.matches(grid):
+            raise UserError(
+                f"{name} is not on the grid of {other}.\n  It has    {self.grid}.\n  Expected  {grid}.\n"
+                "Check that the two files belong together, and resample the first onto the second."
+            )
+        return Volume(volume.data, grid.affine)
+
+
+def is_thick(spacing: np.ndarray) -> bool:
+    return bool(spacing.max() > THICK * np.median(spacing))
+
+
+def bounding_box(mask: np.ndarray) -> Box:
+    """The smallest box around the true voxels, or the whole array if there is none."""
+    profiles = (mask.any(axis=tuple(np.delete(range(mask.ndim), axis))) for axis in range(mask.ndim))
+    return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in profiles)
+
+
+def times(values: "np.ndarray | tuple | list") -> str:
+    return " × ".join(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values)

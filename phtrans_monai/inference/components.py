@@ -1,0 +1,23 @@
+"""Keeping only the largest connected part of a structure."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from ..images.geometry import bounding_box
+
+
+def keep_largest(labels: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndarray:
+    """A copy in which each group of label values, taken as one structure, keeps its largest component."""
+    labels = labels.copy(order="K")
+    for group in groups:
+        mask = np.zeros_like(labels, dtype=bool)
+        for value in group:
+            mask |= labels == value
+        if mask.any():
+            box = bounding_box(mask)
+            parts, _ = ndimage.label(mask[box], np.ones([3] * labels.ndim))
+            largest = np.bincount(parts[mask[box]]).argmax()
+            labels[box][mask[box] & (parts != largest)] = 0
+    return labels

@@ -1,0 +1,111 @@
+"""Gaussian sliding-window inference whose memory does not grow with classes × volume."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from torch import Tensor
+from torch.nn import functional
+
+from ..base.errors import UserError
+from .runtime import autocast, channels_last
+
+Network = Callable[[Tensor], Tensor]
+
+IN_MEMORY = 2**29  # bytes of logits; more than this go to a temporary file
+BATCH_VOXELS = {"cpu": 2**17, "cuda": 2**22}  # small windows are batched up to this size
+
+
+@dataclass
+class SlidingWindow(Inferer):
+    """Blend the logits of evenly spread windows with Gaussian weights (σ = an eighth of the window).
+
+    A 2D `roi_size` on a volume runs the network slice by slice. The logits are averaged over every combination of
+    flips along `mirror_axes`, which count the axes of the window.
+    """
+
+    roi_size: Sequence[int]
+    overlap: float = 0.5
+    mirror_axes: Sequence[int] = ()
+    amp: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.overlap < 1:
+            raise UserError(f"`overlap` is {self.overlap}, but must be at least 0 and below 1.")
+
+    def __call__(self, inputs: Tensor, network: Network) -> Tensor:  # type: ignore[override]
+        """(batch, channels, *grid) to (batch, classes, *grid)."""
+        image, shape = inputs.as_subclass(Tensor), inputs.shape[2:]
+        roi = window_size(self.roi_size, len(shape))
+        before = [max(0, size - length) // 2 for size, length in zip(roi, shape, strict=True)]
+        padded = [max(pair) for pair in zip(roi, shape, strict=True)]
+        if padded != list(shape):
+            sides = [(low, full - low - length) for low, full, length in zip(before, padded, shape, strict=True)]
+            image = functional.pad(image, [side for pair in reversed(sides) for side in pair])
+
+        axes = [_axis_windows(length, size, self.overlap) for length, size in zip(padded, roi, strict=True)]
+        windows = list(product(range(len(image)), product(*axes)))
+        count = max(1, BATCH_VOXELS[image.device.type] // math.prod(roi))
+        total = None
+        for first in range(0, len(windows), count):
+            batch = [(index, *zip(*sides, strict=True)) for index, sides in windows[first : first + count]]
+            logits = self._predict(network, torch.stack([image[index, :, *box] for index, box, _ in batch]))
+            if total is None:
+                total = _zeros([len(image), *padded, logits.shape[1]], image.device).movedim(-1, 1)
+            for (index, box, lines), window in zip(batch, logits.to(total.device), strict=True):
+                weight = math.prod(torch.meshgrid([line.to(total.device) for line in lines], indexing="ij"))
+                total[index, :, *box].addcmul_(window, torch.as_tensor(weight))
+        assert total is not None
+        return total[:, :, *(slice(low, low + length) for low, length in zip(before, shape, strict=True))]
+
+    def _predict(self, network: Network, windows: Tensor) -> Tensor:
+        size = windows.shape[2:]
+        windows = channels_last(windows.reshape(*windows.shape[:2], *self.roi_size))
+        axes = [axis + 2 for axis in self.mirror_axes]
+        with autocast(windows.device, self.amp):
+            logits = network(windows).float()
+            for flips in (flips for count in range(len(axes)) for flips in combinations(axes, count + 1)):
+                logits = logits + network(windows.flip(flips)).flip(flips)
+        return (logits / 2 ** len(axes) if axes else logits).reshape(*logits.shape[:2], *size)
+
+
+def window_size(size: Sequence[int], dims: int = 3) -> list[int]:
+    """A 2D window in a volume is one slice thick."""
+    return [1] * (dims - len(size)) + list(size)
+
+
+def window_starts(length: int, size: int, overlap: float) -> list[int]:
+    """Evenly spread starts, from one end to the other, whose windows overlap by at least `overlap`."""
+    room = max(0, length - size)
+    count = math.ceil(room / max(1.0, size * (1 - overlap))) + 1
+    return np.linspace(0, room, count).round().astype(int).tolist()
+
+
+def _axis_windows(length: int, size: int, overlap: float) -> list[tuple[slice, Tensor]]:
+    """Each window along one axis with its weights, which sum to one over the windows at every voxel.
+
+    The Gaussian and the grid of windows are both products over axes, so no map of summed weights is needed.
+    """
+    bell = torch.exp(-0.5 * ((torch.arange(size) - (size - 1) / 2) / (size / 8)) ** 2)
+    sides = [slice(start, start + size) for start in window_starts(length, size, overlap)]
+    total = torch.zeros(length)
+    for side in sides:
+        total[side] += bell
+    return [(side, bell / total[side]) for side in sides]
+
+
+def _zeros(shape: list[int], device: torch.device) -> Tensor:
+    size = 4 * math.prod(shape)
+    if size <= (torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else IN_MEMORY):
+        return torch.zeros(shape, device=device)
+    folder = tempfile.gettempdir()
+    if shutil.disk_usage(folder).free < size:
+        raise UserError(f"This scan needs {size / 1e9:.1f} GB of free space in {folder}. Set TMPDIR to a larger disk.")
+    with tempfile.TemporaryFile() as file:
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=tuple(shape)))

@@ -1,0 +1,98 @@
+"""Measuring the training cases: their grids, labels and intensities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import UserError
+from ..base.progress import in_parallel
+from ..datasets.cases import Case
+from ..images.geometry import bounding_box, is_thick
+from ..images.nifti import read_grid, read_image, read_labels
+
+AXES = "SAL"  # slices, rows and columns of an axial scan
+MOST_CLASSES = 255
+SAMPLES = 10_000  # labelled voxels of each case that enter the intensity statistics
+
+
+@dataclass(frozen=True)
+class CasePrint:
+    """One case, turned to `AXES` and cropped to its non-zero part."""
+
+    shape: np.ndarray
+    spacing: np.ndarray
+    extent: np.ndarray  # of all labels together, in mm
+    volumes: dict[int, float]  # of each label value, in mm³
+    lowest: np.ndarray  # intensity of each channel
+    samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    cases: Sequence[CasePrint]
+    modalities: Sequence[str]
+    coarsest_first: bool
+
+    @property
+    def values(self) -> list[int]:
+        return sorted({value for case in self.cases for value in case.volumes})
+
+    def statistics(self, channel: int) -> dict[str, Any]:
+        """nnU-Net's CT statistics: the 0.5 and 99.5 percentiles, mean and deviation of the labelled voxels."""
+        samples = np.concatenate([case.samples[channel] for case in self.cases]).astype(float)
+        low, high, mean, std = (
+            float(f"{value:.6g}") for value in (*np.percentile(samples, [0.5, 99.5]), samples.mean(), samples.std())
+        )
+        return {"clip": [low, high], "mean": mean, "std": std}
+
+    def intensity(self) -> list[dict[str, Any]]:
+        """A channel is CT if the data set says so or, failing that, if most of its scans reach down to air in HU."""
+        lowest = np.median([case.lowest for case in self.cases], axis=0)
+        declared = len(self.modalities) == len(lowest)
+        return [
+            {"scheme": "ct", **self.statistics(channel)}
+            if (self.modalities[channel].upper() == "CT" if declared else low < -900)
+            else {"scheme": "zscore"}
+            for channel, low in enumerate(lowest)
+        ]
+
+
+def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Fingerprint:
+    # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
+    is_ct = "CT" in map(str.upper, modalities)
+    coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)
+    prints = in_parallel(lambda case: _measure(case, coarsest_first), cases, "Measuring")
+    for case, measured in zip(cases, prints, strict=True):
+        if len(measured.lowest) != len(prints[0].lowest):
+            raise UserError(
+                f"{case.images[0]} has {len(measured.lowest)} channel(s), but {cases[0].images[0]} has "
+                f"{len(prints[0].lowest)}. Every case needs the same channels."
+            )
+    result = Fingerprint(prints, modalities, coarsest_first)
+    if not 0 < len(result.values) < MOST_CLASSES:
+        raise UserError(
+            f"The label files in {cases[0].label.parent} hold {len(result.values)} values besides 0, but training "
+            f"needs from 1 to {MOST_CLASSES - 1}. Are they empty, or are they images?"
+        )
+    return result
+
+
+def _measure(case: Case, coarsest_first: bool) -> CasePrint:
+    image = read_image(case.images)
+    labels = read_labels(case.label).aligned(image.grid, case.label, case.images[0])
+    image, labels = (volume.oriented(AXES, coarsest_first) for volume in (image, labels))
+    spacing = image.grid.spacing
+    around = bounding_box(labels.data[0] > 0)
+    inside = labels.data[0][around] > 0
+    values, counts = np.unique(labels.data[0][around][inside], return_counts=True)
+    voxels = image.data[:, *around][:, inside]
+    return CasePrint(
+        shape=np.array(image.cropped(bounding_box(image.data.any(axis=0))).grid.shape),
+        spacing=spacing,
+        extent=inside.shape * spacing * inside.any(),
+        volumes=dict(zip(values.tolist(), (counts * spacing.prod()).tolist(), strict=True)),
+        lowest=image.data.min(axis=(1, 2, 3)),
+        samples=np.random.default_rng(0).choice(voxels, SAMPLES if voxels.size else 0, axis=1),
+    )

@@ -1,0 +1,30 @@
+"""How long a run lasts: a number of steps, or a wall time that counts across resumes."""
+
+import time
+
+
+class Budget:
+    """`steps` if it is given, else `seconds` from the moment `started`."""
+
+    def __init__(self, steps: int | None, seconds: float | None, started: float) -> None:
+        self.steps, self.seconds = steps, None if steps else seconds
+        self.started = started
+        self.earlier = 0.0  # seconds spent before a resume
+        self.reserve = 0.0  # seconds kept for what follows the last step
+        self._first_step: float | None = None
+
+    @property
+    def spent(self) -> float:
+        return self.earlier + time.time() - self.started
+
+    def progress(self, step: int) -> float:
+        """From 0 to 1. Time runs from the first call, so that preprocessing does not use up the warm-up."""
+        if self.seconds is None:
+            return min(1.0, step / (self.steps or 1))
+        if self._first_step is None:
+            self._first_step = self.spent
+        before, left = self.earlier / self.seconds, self.seconds - self.reserve - self._first_step
+        return min(1.0, before + (1 - before) * (self.spent - self._first_step) / left) if left > 0 else 1.0
+
+    def seconds_left(self, step: int, step_seconds: float) -> float:
+        return max(0.0, self.seconds - self.spent if self.seconds else ((self.steps or 0) - step) * step_seconds)

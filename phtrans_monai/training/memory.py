@@ -1,0 +1,53 @@
+"""Making a batch fit by recomputing activations in the backward pass. The loss and the update stay the same."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..base.progress import say
+from ..planning.machine import activation_bytes, free_memory
+
+CPU_ROOM = 7e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
+
+Outputs = Tensor | list[Tensor]
+
+
+class Recomputation:
+    """Runs a batch in `parts`, keeping the activations of the last alone, and in the end of one stage at a time."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network, self.parts, self.by_stage = network, 1, False
+
+    def fit_cpu(self, images: Tensor) -> None:
+        room = min(CPU_ROOM, 0.5 * free_memory(images.device))
+        sample = activation_bytes(self.network, images.shape[1:])
+        while sample * math.ceil(len(images) / self.parts) > room and self.make_room(len(images)):
+            pass
+
+    def make_room(self, batch_size: int) -> bool:
+        """Take the next step towards less memory. False when there is none left."""
+        if self.parts < batch_size:
+            self.parts = min(2 * self.parts, batch_size)
+            say(f"To save memory, each batch runs in {self.parts} parts.")
+        elif not self.by_stage:
+            self.by_stage = True
+            for stages in self.network.children():
+                for stage in stages if isinstance(stages, nn.ModuleList) else ():
+                    stage.forward = partial(checkpoint, stage.forward, use_reentrant=False)
+            say("To save memory, each stage of the network is recomputed in the backward pass.")
+        else:
+            return False
+        return True
+
+    def __call__(self, forward: Callable[[Tensor], Outputs], images: Tensor) -> Outputs:
+        if self.parts == 1:
+            return forward(images)
+        *earlier, last = images.tensor_split(self.parts)
+        outputs = [*(checkpoint(forward, part, use_reentrant=False) for part in earlier), forward(last)]
+        if isinstance(outputs[0], Tensor):
+            return torch.cat(outputs)
+        return [torch.cat(level) for level in zip(*outputs, strict=True)]

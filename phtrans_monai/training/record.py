@@ -1,0 +1,33 @@
+"""`resolved.json`: what the weights beside it were made with."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import UserError
+from ..base.files import read_json, write_json
+
+FORMAT = 1
+RECORD, WEIGHTS, BEST_WEIGHTS, CHECKPOINT = "resolved.json", "model.pt", "model_best.pt", "checkpoint.pt"
+
+
+@dataclass
+class Record:
+    model: dict[str, Any]  # each config key on which the weights depend, with its value
+    replaces: dict[str, Any]  # the value that inference.json had, for the keys where that was another
+    cases: str | None = None  # a digest of the training cases' names
+    keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation
+    validation_dice: float | None = None
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECORD, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Record":
+        content = read_json(folder / RECORD)
+        try:
+            if content.pop("format") == FORMAT:
+                return cls(**content)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UserError(f"{folder / RECORD} is damaged. Restore it from a copy of the bundle.") from error
+        raise UserError(f"{folder / RECORD} was written by a later version. Upgrade phtrans-monai.")

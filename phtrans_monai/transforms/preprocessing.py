@@ -1,0 +1,148 @@
+"""The steps from files to the network's grid, as MONAI dictionary transforms.
+
+Each acts on "image" and, when there is one, on "label". Both are MetaTensors of shape (channels, *grid) whose affine
+stays true, so that the way back can be worked out from the affine alone.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Transform
+from monai.utils import ensure_tuple
+
+from ..base.errors import UserError
+from ..base.progress import listing
+from ..images.geometry import MOST_VOXELS, Grid, Volume, bounding_box, times
+from ..images.nifti import read_image, read_labels
+from .normalise import normalise
+from .resample import resize_image, resize_labels, spline_orders
+
+Sample = Mapping[str, Any]
+
+
+@dataclass
+class LoadImaged(Transform):
+    """Read "image" (a path, or one for each channel) and "label", whose `values` become the classes 0, 1, 2, …
+
+    Label values in `as_background` become class 0.
+    """
+
+    channels: int
+    values: Sequence[int]
+    as_background: Sequence[int] = ()
+
+    def __call__(self, data: Sample) -> Sample:
+        paths = [Path(path) for path in ensure_tuple(data["image"])]
+        image = read_image(paths)
+        if len(image.data) != self.channels:
+            raise UserError(
+                f"{paths[0]} has {len(image.data)} channel(s) or frame(s), but the model takes {self.channels}. "
+                "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and frames as one file each."
+            )
+        meta = {"filename_or_obj": str(paths[0]), "original_affine": image.affine, "spatial_shape": image.grid.shape}
+        loaded = {"image": _tensor(image, meta)}
+        if "label" in data:
+            path = Path(data["label"])
+            labels = read_labels(path).aligned(image.grid, path, paths[0])
+            loaded["label"] = _tensor(Volume(self._classes(labels.data, path), labels.affine), meta)
+        return {**data, **loaded}
+
+    def _classes(self, labels: np.ndarray, path: Path) -> np.ndarray:
+        unknown = 255
+        table = np.full(max(int(labels.max()), *self.values, *self.as_background) + 1, unknown, np.uint8)
+        table[list(self.as_background)] = 0
+        table[list(self.values)] = range(len(self.values))
+        classes = table[labels]
+        if classes.max() == unknown:
+            raise UserError(
+                f"{path} has the label value(s) {listing(np.unique(labels[classes == unknown]).tolist())}, but this "
+                f"bundle knows {listing(self.values, most=20)}. Correct the file, or make a bundle for these labels "
+                "with `phtrans plan`."
+            )
+        return classes
+
+
+@dataclass
+class Reorientd(Transform):
+    """Turn the axes to point to `axes`; see `Volume.oriented`."""
+
+    axes: str
+    coarsest_first: bool = False
+
+    def __call__(self, data: Sample) -> Sample:
+        return _both(data, lambda volume: volume.oriented(self.axes, self.coarsest_first))
+
+
+@dataclass
+class CropNonzerod(Transform):
+    """Cut away the margin in which every channel is zero."""
+
+    def __call__(self, data: Sample) -> Sample:
+        box = bounding_box(_volume(data["image"]).data.any(axis=0))
+        return _both(data, lambda volume: volume.cropped(box))
+
+
+@dataclass
+class Resampled(Transform):
+    """Resize to `spacing` in mm or, on axes where it is given, to `size`. An axis with neither stays as it is.
+
+    Images take a cubic spline and labels a linear one. Across thick slices both take the nearest slice.
+    """
+
+    spacing: Sequence[float | None] = (None, None, None)
+    size: Sequence[int | None] = (None, None, None)
+
+    def __call__(self, data: Sample) -> Sample:
+        source = grid_of(data["image"])
+        shape = tuple(
+            size or (max(1, round(length * old / new)) if new else length)
+            for length, old, new, size in zip(source.shape, source.spacing, self.spacing, self.size, strict=True)
+        )
+        if math.prod(shape) > MOST_VOXELS:
+            raise UserError(
+                f"{data['image'].meta.get('filename_or_obj')} would grow to {times(shape)} voxels, past the limit of "
+                f"{MOST_VOXELS:,}. Its header gives a spacing of {times(source.spacing)} mm; check the units."
+            )
+        target = source.resized(shape)
+        image = resize_image(data["image"].as_tensor(), shape, spline_orders(3, source, target)).numpy()
+        arrays = {"image": image}
+        if "label" in data:
+            labels = _volume(data["label"]).data[0]
+            arrays["label"] = resize_labels(labels, shape, spline_orders(1, source, target))[None]
+        return {**data, **{key: _tensor(Volume(array, target.affine), data[key].meta) for key, array in arrays.items()}}
+
+
+@dataclass
+class Normalised(Transform):
+    """Scale each channel by its entry in `intensity`; see `normalise`."""
+
+    intensity: Sequence[Mapping[str, Any]]
+
+    def __call__(self, data: Sample) -> Sample:
+        image = data["image"]
+        channels = [normalise(*pair) for pair in zip(image.as_tensor(), self.intensity, strict=True)]
+        return {**data, "image": MetaTensor(torch.stack(channels), meta=dict(image.meta))}
+
+
+def grid_of(tensor: MetaTensor) -> Grid:
+    return Grid(tuple(tensor.shape[1:]), tensor.affine.numpy())
+
+
+def _volume(tensor: MetaTensor) -> Volume:
+    return Volume(tensor.as_tensor().numpy(), tensor.affine.numpy())
+
+
+def _tensor(volume: Volume, meta: Mapping[str, Any]) -> MetaTensor:
+    data = volume.data.copy() if min(volume.data.strides) < 0 else volume.data  # torch has no negative strides
+    return MetaTensor(torch.from_numpy(data), meta={**meta, "affine": torch.from_numpy(volume.affine)})
+
+
+def _both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
+    keys = data.keys() & {"image", "label"}
+    return {**data, **{key: _tensor(change(_volume(data[key])), data[key].meta) for key in keys}}

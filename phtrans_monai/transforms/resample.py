@@ -1,0 +1,77 @@
+"""Resizing volumes. A spline resize is linear and separable, so it is one banded matrix product per axis."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..images.geometry import Grid, bounding_box
+
+ANISOTROPIC = 3.0  # nnU-Net takes the nearest slice when spacings differ by more than this
+BAND = 64  # output rows per matrix product; each block reads only the inputs near it
+
+
+def spline_orders(order: int, *grids: Grid) -> list[int]:
+    """`order` for each axis, but nearest neighbour across the slices of the first anisotropic grid."""
+    for grid in grids:
+        spacing = grid.spacing
+        if spacing.max() > ANISOTROPIC * spacing.min():
+            coarsest = np.isclose(spacing, spacing.max())
+            return [0 if coarse and coarsest.sum() == 1 else order for coarse in coarsest]
+    return [order] * 3
+
+
+@lru_cache(maxsize=64)
+def resize_matrix(old: int, new: int, order: int) -> Tensor:
+    """The (new, old) matrix that resizes a line, keeping its outer edges in place and repeating its end values."""
+    places = (np.arange(new) + 0.5) * old / new - 0.5
+    if order == 0:
+        matrix = np.eye(old)[np.floor(places + 0.5).astype(int)]
+    else:
+        columns = [ndimage.map_coordinates(impulse, [places], order=order, mode="nearest") for impulse in np.eye(old)]
+        matrix = np.stack(columns, axis=1)
+    return torch.from_numpy(np.where(np.abs(matrix) < 1e-8, 0, matrix)).float()
+
+
+def resize_image(image: Tensor, shape: Sequence[int], orders: Sequence[int]) -> Tensor:
+    """(channels, *old) to (channels, *shape), as scipy's `zoom(grid_mode=True, mode="nearest")` does."""
+    for axis in np.argsort(np.divide(shape, image.shape[1:])).tolist():  # the axis that shrinks most goes first
+        if image.shape[axis + 1] != shape[axis]:
+            image = _along(image, resize_matrix(image.shape[axis + 1], shape[axis], orders[axis]), axis + 1)
+    return image
+
+
+def resize_labels(labels: np.ndarray, shape: Sequence[int], orders: Sequence[int]) -> np.ndarray:
+    """Give each label the voxels where its interpolated mask reaches one half, working inside its bounding box."""
+    if labels.shape == tuple(shape):
+        return labels
+    matrices = [resize_matrix(*sizes) for sizes in zip(labels.shape, shape, orders, strict=True)]
+    result = np.zeros(shape, labels.dtype)
+    for value, box in enumerate(ndimage.find_objects(labels), start=1):
+        if box is None:
+            continue
+        mask, target = torch.from_numpy(labels[box] == value).float(), []
+        for axis, (matrix, side) in enumerate(zip(matrices, box, strict=True)):
+            rows, _ = bounding_box(matrix[:, side].numpy() != 0)
+            mask = _along(mask, matrix[rows, side], axis)
+            target.append(rows)
+        result[*target][mask.numpy() >= 0.5] = value
+    return result
+
+
+def _along(array: Tensor, matrix: Tensor, axis: int) -> Tensor:
+    """Multiply every line along `axis` by `matrix`."""
+    before, after = array.shape[:axis], array.shape[axis + 1 :]
+    lines = array.reshape(before.numel(), array.shape[axis], after.numel())
+    result = lines.new_empty(len(lines), len(matrix), after.numel())
+    for start in range(0, len(matrix), BAND):
+        rows = slice(start, start + BAND)
+        _, near = bounding_box(matrix[rows].numpy() != 0)
+        if after.numel() == 1:
+            result[:, rows, 0] = lines[:, near, 0] @ matrix[rows, near].T
+        else:
+            result[:, rows] = matrix[rows, near] @ lines[:, near]
+    return result.reshape(*before, len(matrix), *after)
