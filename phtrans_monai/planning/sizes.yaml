@@ -1,5 +1,5 @@
 # Sizes for each network and number of dimensions. A plan takes the last one that its budget and memory allow.
-#   work     the least budget, in 10¹² operations at the device's matrix-product rate (two cores do about 12 a minute)
+#   work     the least budget, in 10¹² operations at the device's matrix-product rate (two cores: 10 to 20 a minute)
 #   voxels   of a patch, at most          levels   resolutions, at most
 #   width    of the first stage           widest   stage of PHTrans
 #   thorough nnU-Net's full augmentation, dropout and deep supervision, which pay only in long runs
@@ -8,18 +8,18 @@ phtrans:
   3:
     - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.006}
     - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.005}
-    - {work: 700, voxels: 300_000, batch: 2, levels: 5, width: 16, widest: 192, rate: 0.003}
+    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 16, widest: 192, rate: 0.003}
     - {work: 10_000, voxels: 700_000, batch: 2, levels: 5, width: 24, widest: 288, rate: 0.002, thorough: true}
     - {work: 100_000, voxels: 1_800_000, batch: 2, levels: 6, width: 24, widest: 288, rate: 0.001, thorough: true}
   2:
     - {work: 0, voxels: 16_384, batch: 4, levels: 5, width: 16, widest: 128, rate: 0.004}
-    - {work: 700, voxels: 40_000, batch: 8, levels: 5, width: 24, widest: 192, rate: 0.003}
+    - {work: 1_500, voxels: 40_000, batch: 8, levels: 5, width: 24, widest: 192, rate: 0.003}
     - {work: 10_000, voxels: 65_536, batch: 16, levels: 6, width: 24, widest: 288, rate: 0.002, thorough: true}
     - {work: 100_000, voxels: 262_144, batch: 12, levels: 6, width: 24, widest: 288, rate: 0.001, thorough: true}
 swin_unet: # a width of 96 is Swin-T's, and starts from its ImageNet weights
   3:
     - {work: 0, voxels: 110_000, batch: 1, levels: 4, width: 24, rate: 0.005}
-    - {work: 700, voxels: 300_000, batch: 2, levels: 5, width: 48, rate: 0.003}
+    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 48, rate: 0.003}
     - {work: 30_000, voxels: 700_000, batch: 2, levels: 6, width: 96, rate: 0.0005, thorough: true}
     - {work: 200_000, voxels: 1_800_000, batch: 2, levels: 6, width: 96, rate: 0.0005, thorough: true}
   2:

@@ -17,7 +17,7 @@ from ..inference.sliding_window import window_size, window_starts
 from ..transforms.restore import best_class
 from .trainer import Trainer
 
-SHARE = 0.04  # of a time budget for the last validation, and as much again for all the earlier ones
+SHARE = 0.04  # of a time budget for the last validation, and half as much for all the earlier ones
 CLOSING_SECONDS = 3.0  # to save and exit
 GAIN = 1e-4  # of Dice, for which post-processing is switched on
 
@@ -86,7 +86,7 @@ class Validation:
             self._reserve(trainer)
 
     def __call__(self, trainer: Trainer) -> None:
-        affordable = not trainer.budget.seconds or self.spent + self.seconds <= SHARE * trainer.budget.spent
+        affordable = not trainer.budget.seconds or self.spent + self.seconds <= SHARE / 2 * trainer.budget.spent
         if trainer.finished and self.cases < len(self.dataset):
             say(f"The time budget lets {self.cases} of {len(self.dataset)} validation cases be scored.")
         if self.cases and (trainer.finished or (affordable and trainer.state.epoch % self.interval == 0)):

@@ -1,0 +1,53 @@
+"""Repeat one accuracy run of docs/results.md through the commands that users type.
+
+python benchmarks/accuracy.py hippocampus-phtrans Task04_Hippocampus
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import typer
+
+from phtrans_monai.base.errors import suggest
+from phtrans_monai.base.files import write_json
+from phtrans_monai.datasets.layouts import read_dataset
+
+RUNS = {  # network, dimensions, minutes
+    "hippocampus-phtrans": ("phtrans", 3, 10),
+    "hippocampus-swin_unet": ("swin_unet", 3, 15),
+    "acdc-phtrans2d": ("phtrans", 2, 20),
+    "acdc-swin_unet2d": ("swin_unet", 2, 45),
+}
+
+
+def timed(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([Path(sys.executable).with_name("phtrans"), *map(str, arguments)], check=True)
+    return round(time.perf_counter() - start, 1)
+
+
+def main(run: str, data: Path, output: Path = Path("runs"), minutes: float | None = None) -> None:
+    """Plan and train on DATA, then segment and score its test cases. --minutes replaces the run's own budget."""
+    if run not in RUNS:
+        raise typer.BadParameter(suggest(run, RUNS))
+    network, dims, budget = RUNS[run]
+    minutes = minutes or budget
+    folder = output / f"{run}-{minutes:g}min"
+    bundle, masks, scores = folder / "bundle", folder / "masks", folder / "scores"
+    tests = [path for case in read_dataset(data).having("test") for path in case.images]
+    seconds = {
+        "plan": timed("plan", data, "--output", bundle, "--network", network, "--dims", dims, "--minutes", minutes),
+        "train": timed("train", bundle, "--minutes", minutes),
+        "predict": timed("predict", bundle, *tests, "--output", masks),
+        "evaluate": timed("evaluate", masks, data, "--output", scores, "--bundle", bundle),
+    }
+    result = {"run": run, "seconds": seconds, "mean": json.loads((scores / "metrics.json").read_bytes())["mean"]}
+    write_json(folder / "result.json", result)
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    typer.run(main)
