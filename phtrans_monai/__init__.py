@@ -38,7 +38,7 @@ _MODULES = {
     "training.checkpoints": ["Checkpoints"],
     "bundle.folder": ["labels_of", "models_folder"],
     "bundle.flags": ["bundle_folder"],
-    "bundle.resolve": ["prepare_training", "prepare_prediction"],
+    "bundle.resolve": ["prepare_training", "prepare_prediction", "prepare_evaluation"],
     "bundle.planning": ["plan"],
     "bundle.jobs": ["train", "predict"],
     "bundle.importing": ["import_weights"],

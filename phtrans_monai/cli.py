@@ -3,6 +3,7 @@
 import ast
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -116,9 +117,16 @@ def _parsed(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def main() -> None:
+def run_script(command: Callable[..., None]) -> None:
+    """Run one function as a program that reports errors as `phtrans` does."""
+    script = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    script.command()(command)
+    main(script)
+
+
+def main(program: typer.Typer = app) -> None:
     try:
-        app()
+        program()
     except SystemExit as stop:
         sys.exit(1 if stop.code == 2 else stop.code)  # a usage error is a user's error like any other
     except UserError as error:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from pydoc import locate
 from typing import Any
@@ -12,6 +12,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from ..base.errors import UserError, print_user_errors_plainly, suggest
 from ..base.files import read_json
+from ..inference.runtime import choose_device
 
 PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from")
 WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -21,16 +22,25 @@ INDEX: Rule = ("a whole number from 0", lambda value: type(value) is int and 0 <
 AMOUNT: Rule = ("a number above 0", lambda value: type(value) in (int, float) and value > 0)
 SHARE: Rule = ("a number from 0 to below 1", lambda value: type(value) in (int, float) and 0 <= value < 1)
 SWITCH: Rule = ("True or False", lambda value: value in (True, False))
+MILLIMETRES: Rule = ("a spacing", lambda value: value is None or AMOUNT[1](value))
+VALUES: Rule = ("label values", lambda value: _is_list(value, range(256), COUNT))
+SOURCE: Rule = (
+    "a file, a name on Hugging Face, or False",
+    lambda value: value is False or isinstance(value, str | Path),
+)
 SIZES: Rule = ("two or three whole numbers, as in [64,64,64]", lambda value: _is_list(value, (2, 3), COUNT))
-LENGTHS: Rule = ("three numbers, as in [3,1,1]", lambda value: _is_list(value, (3,), AMOUNT))
+LENGTHS: Rule = ("three numbers, as in [3,1,1]", lambda value: _is_list(value, (3,), MILLIMETRES))
+GROUPS: Rule = ("lists of label values, as in [[1],[2,3]]", lambda value: _is_list(value, range(256), VALUES))
 RULES = {
     **dict.fromkeys(("epochs", "steps_per_epoch", "batch_size", "val_interval"), COUNT),
     **dict.fromkeys(("seed", "fold"), INDEX),
-    **dict.fromkeys(("minutes", "learning_rate"), AMOUNT),
+    **dict.fromkeys(("minutes", "learning_rate", "tolerance"), AMOUNT),
     **dict.fromkeys(("overlap", "val_fraction"), SHARE),
     **dict.fromkeys(("amp", "mirror"), SWITCH),
     "patch_size": SIZES,
     "spacing": LENGTHS,
+    "keep_largest": GROUPS,
+    "pretrained": SOURCE,
 }
 
 
@@ -87,12 +97,13 @@ def checked_parser() -> ConfigParser:
                 raise UserError(f"This bundle has no setting '{section}#{key}'. {suggest(key, known[section])}")
     for component in _components(config):
         _check_arguments(component)
+    config["device"] = choose_device(config["device"]) if config["device"] == "auto" else config["device"]
     parser.parse(reset=True)
     return parser
 
 
-def _is_list(value: Any, lengths: tuple[int, ...], rule: Rule) -> bool:
-    return isinstance(value, list | tuple) and len(value) in lengths and all(x is None or rule[1](x) for x in value)
+def _is_list(value: Any, lengths: Container[int], rule: Rule) -> bool:
+    return isinstance(value, list | tuple) and len(value) in lengths and all(map(rule[1], value))
 
 
 def _cleaned(key: str, value: Any) -> Any:
@@ -102,7 +113,7 @@ def _cleaned(key: str, value: Any) -> Any:
         value = WORDS.get(value.lower(), value)
     if key in PATHS and type(value) in (str, int, float):
         return Path(str(value)).expanduser()  # as a Path, MONAI leaves any # in it alone
-    optional = value is None and key in ("epochs", "minutes", "fold")
+    optional = value is None and key in ("epochs", "minutes", "fold", "keep_largest", "pretrained")
     if key in RULES and not optional and not RULES[key][1](value):
         raise UserError(f"`{key}` is {value!r}, but must be {RULES[key][0]}.")
     return value

@@ -7,7 +7,7 @@ from typing import Any
 
 from monai.bundle import ConfigWorkflow
 
-from ..base.errors import user_error_in
+from ..base.errors import UserError, user_error_in
 from .folder import config_path
 
 
@@ -28,6 +28,9 @@ def _run(config: Path, overrides: dict[str, Any]) -> None:
     logging.getLogger("monai.bundle.workflows").setLevel(logging.WARNING)
     try:
         workflow = ConfigWorkflow(str(config), **{key: value for key, value in overrides.items() if value is not None})
+    except (KeyError, IndexError, ValueError) as error:
+        raise UserError(f"{config} lacks a part that one of {', '.join(overrides)} names ({error}).") from error
+    try:
         workflow.initialize()
         workflow.run()
         workflow.finalize()

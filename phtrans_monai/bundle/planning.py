@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import UserError
+from ..base.files import read_json
 from ..base.progress import listing, say
 from ..datasets.splits import load_split
 from ..images.geometry import times
@@ -39,8 +40,8 @@ def plan(
     sizes_of(network, 3 if dims is None else dims)
     if any(folder.glob("models/**/*.pt")):
         raise UserError(f"{folder} holds a trained model. Choose another output folder.")
-    if any(folder.glob("*")) and not (folder / "configs" / "train.json").is_file():
-        raise UserError(f"{folder} is neither empty nor a bundle. Choose another output folder.")
+    if any(folder.glob("*")) and not _is_planned(folder):
+        raise UserError(f"{folder} is neither empty nor an earlier plan. Choose another output folder.")
 
     dataset = load_split(data, VAL_FRACTION)
     prints = fingerprint(dataset.having("train", "validation"), dataset.modalities)
@@ -65,11 +66,16 @@ def plan(
     return folder
 
 
+def _is_planned(folder: Path) -> bool:
+    metadata = folder / "configs" / "metadata.json"
+    return metadata.is_file() and read_json(metadata).get("name") == combine(["planned"], {})["about"]["name"]
+
+
 def _settings(plan: Plan, prints: Fingerprint) -> Settings:
     dims, intensity = len(plan.patch), prints.intensity()
     flat = dims == 2 or max(plan.patch) > ANISOTROPIC * plan.patch[0] or plan.spacing[0] > 2 * plan.spacing[1]
-    # The last axis runs from right to left, and mirroring it would confuse paired organs.
-    mirror_axes = list(range(dims if len(prints.values) == 1 else dims - 1))
+    # Mirroring left and right would confuse paired organs. That is the last axis, or any in an oblique stack.
+    mirror_axes = list(range(dims if len(prints.values) == 1 else 0 if prints.coarsest_first else dims - 1))
     return {
         "about": {"modality": "CT" if intensity[0]["scheme"] == "ct" else "n/a"},
         "intensity": intensity,

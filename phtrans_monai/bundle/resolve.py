@@ -1,6 +1,5 @@
 """A bundle's `initialize`: check the flags, and keep weights together with the settings that they were made with."""
 
-import hashlib
 import json
 import time
 from collections.abc import Sequence
@@ -13,13 +12,13 @@ from monai.bundle import ConfigParser
 
 from ..base.errors import UserError
 from ..base.progress import say
-from ..datasets.cases import Case
+from ..datasets.cases import Case, DataSet
 from ..evaluation.metrics import convention_named
 from ..inference.runtime import choose_device
 from ..planning.fingerprint import fingerprint
 from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
-from .flags import checked_parser, config_file, is_monai_command, references
+from .flags import checked_parser, config_file, is_monai_command, references, running_workflow
 from .folder import models_folder
 
 MODEL_KEYS = ("labels", "patch_size", "mirror_axes", "val_fraction", "network_def", "preprocessing")
@@ -35,31 +34,25 @@ def prepare_training() -> None:
         parser["epochs"] = None
     if parser["train#preprocessing"] != "@preprocessing":
         parser.update({"preprocessing": parser["train#preprocessing"], "train#preprocessing": "@preprocessing"})
-    if parser["init_from"]:
-        _adopt_network(parser, defaults)
 
     value = parser.get_parsed_content
     choose_device(value("device"))
     folder, dataset = Path(value("models_dir")), value("cases")
-    cases = dataset.having("train")
-    digest = hashlib.sha256("\n".join(sorted(case.id for case in cases)).encode()).hexdigest()[:16]
     if (folder / CHECKPOINT).exists() and (folder / RECORD).exists():
-        record = Record.load(folder)
-        if record.cases != digest:
-            raise UserError(f"The training in {folder} began on other cases than those now given. {START_AGAIN}")
-        if any(map(needs_statistics, value("intensity"))):
-            parser["intensity"] = record.model["intensity"]
-        for key, trained in record.model.items():
-            if difference := _difference(key, parser.get(key), trained):
-                raise UserError(f"{difference} in {folder}. To resume, repeat that setting. {START_AGAIN}")
+        record = _resumed(parser, folder, dataset)
     elif (folder / WEIGHTS).exists():
         raise UserError(
             f"Training would replace {folder / WEIGHTS}, which has no checkpoint to resume from. {START_AGAIN} "
-            "To start from these weights, add `init_from`."
+            "To start from these weights, also set `init_from` to their folder."
         )
     else:
-        parser["intensity"] = measured(value("intensity"), cases)
-        record = make_record(parser, defaults | config_file("inference"), digest)
+        if parser["init_from"]:
+            _adopt_network(parser)
+        parser["intensity"] = measured(value("intensity"), dataset.having("train"))
+        record = make_record(parser, defaults | config_file("inference"), dataset.digest())
+        record.fine_tuned = bool(parser["init_from"])
+    if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
+        parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
     parser["record"] = record
     counts = [len(dataset.having(role)) for role in ("train", "validation", "test")]
     say("{} cases to train on, {} to validate on, and {} kept for testing.".format(*counts))
@@ -84,7 +77,20 @@ def prepare_prediction() -> None:
         )
     if parser["mirror"] and not parser["mirror_axes"]:
         raise UserError("This model was trained without mirroring, so `mirror` would harm its masks. Leave it out.")
-    convention_named(parser.get("convention", "standard"))
+    if not record.finished:
+        say(f"The training in {folder} has not finished, so these are interim weights.")
+
+
+def prepare_evaluation() -> None:
+    prepare_prediction()
+    value = running_workflow().parser.get_parsed_content
+    convention_named(value("convention"))
+    dataset = value("cases")
+    if not dataset.having("test") and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
+        raise UserError(
+            f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
+            "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
+        )
 
 
 def trained_record(folder: Path) -> Record:
@@ -105,7 +111,7 @@ def measured(intensity: list[dict[str, Any]], cases: Sequence[Case]) -> list[dic
     if not any(map(needs_statistics, intensity)):
         return intensity
     prints = fingerprint(cases)
-    return [rule | prints.statistics(index) if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
+    return [prints.statistics(index) | rule if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
 
 
 def make_record(parser: ConfigParser, defaults: dict[str, Any], cases: str | None) -> Record:
@@ -117,9 +123,27 @@ def make_record(parser: ConfigParser, defaults: dict[str, Any], cases: str | Non
     return Record(model, {key: defaults[key] for key in keys if defaults.get(key, model[key]) != model[key]}, cases)
 
 
-def _adopt_network(parser: ConfigParser, defaults: dict[str, Any]) -> None:
+def _resumed(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
+    record = Record.load(folder)
+    if record.cases != dataset.digest():
+        raise UserError(f"The training in {folder} began on other cases than those now given. {START_AGAIN}")
+    if parser["init_from"] and not record.fine_tuned:
+        raise UserError(f"The training in {folder} began without `init_from`. {START_AGAIN}")
+    if record.fine_tuned:
+        parser["network_def"] = record.model["network_def"]
+    if any(map(needs_statistics, parser.get_parsed_content("intensity"))):
+        parser["intensity"] = record.model["intensity"]
+    for key, trained in record.model.items():
+        if difference := _difference(key, parser.get(key), trained):
+            raise UserError(f"{difference} in {folder}. To resume, repeat that setting. {START_AGAIN}")
+    return record
+
+
+def _adopt_network(parser: ConfigParser) -> None:
     """Fine-tuning takes the other bundle's network, with this bundle's channels, classes and patch."""
     source = Path(parser.get_parsed_content("init_from"))
+    if not source.exists():
+        raise UserError(f"`init_from` is {source}, but there is nothing there. Give a trained bundle's folder.")
     folder = next((folder for folder in (models_folder(source), source) if folder.is_dir()), source.parent)
     model = trained_record(folder).model
     if len(model["patch_size"]) != len(parser["patch_size"]):
@@ -127,8 +151,6 @@ def _adopt_network(parser: ConfigParser, defaults: dict[str, Any]) -> None:
         raise UserError(f"{source} is a {dims}D model, and this bundle is not. Plan it again with `--dims {dims}`.")
     parser["network_def"] = model["network_def"] | {"in_channels": "$len(@intensity)"}
     parser["init_from"] = source if source.is_file() else folder / WEIGHTS
-    if parser["learning_rate"] == defaults["learning_rate"]:
-        parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
 
 
 def _plain(value: Any) -> Any:

@@ -39,6 +39,7 @@ def write_bundle(folder: Path, settings: Settings) -> None:
     }
     for name, config in configs.items():
         write_text(folder / "configs" / f"{name}.json", _json(config))
+    write_text(folder / ".gitignore", "/cache/\n/eval/\n/logs/\n/models/\n")  # patient data and weights
     write_text(folder / "configs" / "logging.conf", (TEMPLATES / "logging.conf").read_text("utf-8"))
     readme = Template((TEMPLATES / "README.md.j2").read_text("utf-8"), trim_blocks=True, keep_trailing_newline=True)
     write_text(folder / "docs" / "README.md", readme.render(about=about, train=train, labels=labels))

@@ -1,5 +1,7 @@
 """What a data set consists of, and how its files are found and named."""
 
+import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..base.errors import UserError
-from ..images.nifti import split_ending
+from ..images.nifti import read_grid, split_ending
 
 Role = Literal["train", "validation", "test", "unused"]
 
@@ -44,6 +46,11 @@ class DataSet:
 
     def having(self, *roles: Role) -> list[Case]:
         return [case for case in self.cases if case.role in roles]
+
+    def digest(self) -> str:
+        """Tells one set of training cases from another, by names and shapes, wherever the files lie."""
+        cases = sorted((case.id, read_grid(case.images[0]).shape) for case in self.having("train"))
+        return hashlib.sha256(json.dumps(cases).encode()).hexdigest()[:16]
 
     def held_out(self) -> list[Case]:
         """The test cases or, failing those, the validation cases."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.files import read_json
-from ..base.progress import listing
+from ..base.progress import listing, say
 from ..images.nifti import split_ending
 from . import published
 from .cases import CHANNEL, Case, DataSet, Role, by_case, image_files
@@ -80,7 +80,7 @@ def _description(path: Path) -> tuple[dict[int, str], list[str]]:
 def _bcv(folder: Path) -> DataSet:
     start = folder.parent if folder.name in ("img", "label") else folder
     for root in (start / below for below in ("", "Training", "RawData/Training", "Abdomen/RawData/Training")):
-        if labels := image_files(root / "label", "label[0-9]*"):
+        if (root / "img").is_dir() and (labels := image_files(root / "label", "label[0-9]*")):
             cases = _split(_pair(image_files(root / "img"), labels), published.bcv_role)
             return DataSet("BCV", cases, published.BCV_LABELS, ["CT"])
     return DataSet("BCV", [])
@@ -98,7 +98,10 @@ def _acdc(folder: Path) -> DataSet:
 def _split(cases: list[Case], role: Callable[[str], Role]) -> list[Case]:
     """Apply a paper's split, unless it leaves nothing to train on: then these are other scans in the same layout."""
     split = [replace(case, role=role(case.id)) for case in cases]
-    return split if any(case.role == "train" for case in split) else cases
+    if not cases or any(case.role == "train" for case in split):
+        return split
+    say("None of the papers' training cases is here, so their split does not apply.")
+    return cases
 
 
 def _pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -> list[Case]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..images.nifti import ENDINGS, split_ending
+from ..images.nifti import ENDINGS, is_prediction, split_ending
 from .cases import CHANNEL, LABEL_ENDING, image_files
 from .layouts import LABEL_FOLDERS
 
@@ -26,8 +26,8 @@ def find_scans(inputs: Location | Sequence[Location], output_dir: Location, chan
                 f"{scans[mask][0]} and {paths[0]} would both be written to {mask}. "
                 "Segment them into separate output folders."
             )
-        if mask.resolve() in protected or (output.resolve().name in ("labelsTr", "labelsTs") and mask.exists()):
-            raise UserError(f"The mask would overwrite {mask}. Choose another output folder.")
+        if mask.resolve() in protected or (mask.exists() and not is_prediction(mask)):
+            raise UserError(f"A mask would overwrite {mask}, which is no earlier prediction. Choose another folder.")
         scans[mask] = paths
     return [{"image": [str(path) for path in paths], "output": str(mask)} for mask, paths in scans.items()]
 

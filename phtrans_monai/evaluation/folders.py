@@ -1,5 +1,6 @@
 """Scoring a folder of predicted masks against the true ones."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import rich
 
 from ..base.errors import UserError
 from ..base.progress import in_parallel, listing, say
-from ..datasets.cases import CHANNEL, DataSet, by_case, image_files
+from ..datasets.cases import CHANNEL, by_case, image_files
 from ..datasets.layouts import recognise
 from ..datasets.published import BCV_LABELS, BCV_SCORED
+from ..images.geometry import label_values
 from ..images.nifti import read_labels
 from .metrics import convention_named, score_case
 from .report import score_table, summarise, write_report
@@ -33,13 +35,15 @@ def score_folder(
     """
     convention_named(convention)
     dataset = recognise(Path(truth))
-    pairs = _pairs(Path(predictions), Path(truth), dataset, only)
+    true = {case.id: case.label for case in dataset.cases} if dataset else _masks(Path(truth))
+    pairs = _pairs(_masks(Path(predictions)), true, only)
     if labels:
         names = {int(value): name for value, name in labels.items() if int(value)}
     else:
-        known = dataset.label_names if dataset else {}
+        is_bcv = all(re.fullmatch(r"label\d{4}\..*", path.name) for path in true.values())
+        known = dataset.label_names if dataset else BCV_LABELS if is_bcv else {}
         paths = [path for pair in pairs.values() for path in pair]
-        present = in_parallel(_values, paths, "Finding labels")
+        present = in_parallel(lambda path: label_values(read_labels(path)), paths, "Finding labels")
         names = {value: known.get(value, f"label {value}") for value in sorted(set(known).union(*present))}
     if not names:
         raise UserError(f"The masks in {predictions} and {truth} are all empty, so there is nothing to score.")
@@ -56,29 +60,22 @@ def score_folder(
 
     scores = in_parallel(score, list(pairs.values()), "Scoring")
     summary = summarise(dict(zip(pairs, scores, strict=True)), convention, tolerance)
+    tests = [case.id for case in dataset.having("test")] if dataset else []
+    summary["unscored"] = [name for name in only or tests or true if name not in pairs]
+    summary["outside_test_set"] = [name for name in pairs if tests and name not in tests]
     write_report(summary, Path(output))
     rich.print(score_table(summary))
     say(f"Wrote metrics.json, metrics.csv and report.html to {output}.")
     return summary
 
 
-def _values(path: Path) -> set[int]:
-    labels = read_labels(path).data.ravel("K")
-    return set(np.flatnonzero(np.bincount(labels[labels > 0])).tolist())
-
-
 def _pairs(
-    predictions: Path, truth: Path, dataset: DataSet | None, only: Collection[str] | None
+    predicted: dict[str, Path], true: dict[str, Path], only: Collection[str] | None
 ) -> dict[str, tuple[Path, Path]]:
-    predicted = _masks(predictions)
-    true = {case.id: case.label for case in dataset.cases} if dataset else _masks(truth)
     predicted = {name if name in true else CHANNEL.sub("", name): path for name, path in predicted.items()}
     predicted = {name: path for name, path in predicted.items() if only is None or name in only}
     if unknown := [path for name, path in predicted.items() if name not in true]:
-        raise UserError(f"{truth} has no label for {listing(unknown)}. Its cases are {listing(list(true))}.")
-    expected = only or ([case.id for case in dataset.having("test")] if dataset else true)
-    if missing := [name for name in expected if name not in predicted]:
-        say(f"Not scored, for want of a prediction: {listing(missing)}.")
+        raise UserError(f"The truth has no label for {listing(unknown)}. Its cases are {listing(list(true))}.")
     return {name: (path, true[name]) for name, path in predicted.items()}
 
 

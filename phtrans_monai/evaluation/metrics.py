@@ -9,11 +9,10 @@ from scipy.ndimage import find_objects
 from scipy.spatial import KDTree
 
 from ..base.errors import UserError, suggest
+from ..images.geometry import Box, bounding_box
 
 METRICS = ("dice", "iou", "hd95", "surface_dice")
 STATUSES = ("found", "missed", "spurious", "absent")
-
-Box = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def score_case(
     if np.isfortran(truth):  # No score depends on the order of the axes, and memory order is several times faster.
         prediction, truth, scale = prediction.T, truth.T, scale[::-1]
     empty_hd95 = rules.empty_diagonals * float(np.linalg.norm(scale * truth.shape))
-    foreground = _foreground(np.maximum(prediction, truth))
+    foreground = bounding_box(np.maximum(prediction, truth) > 0)  # far faster to find than the labels' own boxes
     prediction, truth = prediction[foreground], truth[foreground]
     predicted_boxes, true_boxes = (_boxes(label_map, max(labels, default=0)) for label_map in (prediction, truth))
 
@@ -86,13 +85,6 @@ def dice_scores(prediction: np.ndarray, truth: np.ndarray, classes: int) -> np.n
 def _dice(predicted: np.ndarray, true: np.ndarray) -> float:
     total = np.count_nonzero(predicted) + np.count_nonzero(true)
     return float(2 * np.count_nonzero(predicted & true) / total) if total else np.nan
-
-
-def _foreground(label_map: np.ndarray) -> Box:
-    """The box around all labels, or everything without any. Projections find it far faster than `find_objects`."""
-    axes = set(range(label_map.ndim))
-    occupied = [label_map.max(tuple(axes - {axis})) > 0 for axis in sorted(axes)]
-    return tuple(slice(line.argmax(), len(line) - line[::-1].argmax()) for line in occupied)
 
 
 def _boxes(label_map: np.ndarray, highest: int) -> dict[int, Box]:

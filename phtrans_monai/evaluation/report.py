@@ -79,10 +79,11 @@ def _figures(scores: Scores) -> list[str]:
 
 def _caption(summary: Summary) -> str:
     count = len(summary["cases"])
+    remarks = {"unscored": "more had no prediction", "outside_test_set": "of them are not test cases"}
     return (
         f"{count} case{'s' * (count != 1)}, {summary['convention']} convention, "
         f"surface Dice within {summary['tolerance']:g} {summary['unit']}"
-    )
+    ) + "".join(f"; {len(summary[key])} {text}" for key, text in remarks.items() if summary.get(key))
 
 
 def _csv(summary: Summary) -> str:

@@ -91,6 +91,12 @@ class Volume:
         return Volume(volume.data, grid.affine)
 
 
+def label_values(labels: Volume) -> set[int]:
+    """The values of a label map, other than 0."""
+    flat = labels.data.ravel("K")
+    return set(np.flatnonzero(np.bincount(flat[flat > 0])).tolist())
+
+
 def is_thick(spacing: np.ndarray) -> bool:
     return bool(spacing.max() > THICK * np.median(spacing))
 

@@ -16,6 +16,7 @@ from ..base.files import atomic
 from .geometry import MOST_VOXELS, Grid, Volume, times
 
 ENDINGS = (".nii.gz", ".nii")
+MARK = b"phtrans-monai"  # in `intent_name`, so that a predicted mask can be told from anyone's labels
 LARGEST_LABEL = 2**16 - 1
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's code for metres and microns; anything else is taken as mm
 
@@ -70,8 +71,14 @@ def write_labels(path: Path, labels: np.ndarray, like: Path) -> None:
         header = source.header.copy()
     header.set_data_dtype(labels.dtype)
     header["cal_min"] = header["cal_max"] = 0
+    header["intent_name"] = MARK
     with atomic(path) as partial:
         type(source)(labels.reshape(source.shape[:3]), None, header).to_filename(partial)
+
+
+def is_prediction(path: Path) -> bool:
+    with _opened(path) as image:
+        return bool(image.header["intent_name"] == MARK)
 
 
 def write_volume(path: Path, volume: Volume) -> None:

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations, product
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..base.errors import UserError
+from ..planning.machine import free_memory
 from .runtime import autocast, channels_last
 
 Network = Callable[[Tensor], Tensor]
@@ -49,22 +51,34 @@ class SlidingWindow(Inferer):
             sides = [(low, full - low - length) for low, full, length in zip(before, padded, shape, strict=True)]
             image = functional.pad(image, [side for pair in reversed(sides) for side in pair])
 
-        axes = [_axis_windows(length, size, self.overlap) for length, size in zip(padded, roi, strict=True)]
+        axes = [
+            _axis_windows(length, size, self.overlap, image.device) for length, size in zip(padded, roi, strict=True)
+        ]
         windows = list(product(range(len(image)), product(*axes)))
         count = max(1, BATCH_VOXELS[image.device.type] // math.prod(roi))
-        total = None
+        total, checksum = None, image.new_zeros(())
         for first in range(0, len(windows), count):
             batch = [(index, *zip(*sides, strict=True)) for index, sides in windows[first : first + count]]
             logits = self._predict(network, torch.stack([image[index, :, *box] for index, box, _ in batch]))
+            checksum += logits.mean()
             if total is None:
                 total = _zeros([len(image), *padded, logits.shape[1]], image.device).movedim(-1, 1)
             for (index, box, lines), window in zip(batch, logits.to(total.device), strict=True):
-                weight = math.prod(torch.meshgrid([line.to(total.device) for line in lines], indexing="ij"))
-                total[index, :, *box].addcmul_(window, torch.as_tensor(weight))
-        assert total is not None
+                weight = reduce(torch.mul, torch.meshgrid(lines, indexing="ij"))
+                total[index, :, *box].addcmul_(window, weight.to(total.device))
+        if total is None or not checksum.isfinite():
+            raise UserError("The network's output is not finite. Check the weights or, on a GPU, set `amp` to False.")
         return total[:, :, *(slice(low, low + length) for low, length in zip(before, shape, strict=True))]
 
     def _predict(self, network: Network, windows: Tensor) -> Tensor:
+        try:
+            return self._mirrored(network, windows)
+        except torch.OutOfMemoryError:
+            if len(windows) == 1:
+                raise
+        return torch.cat([self._predict(network, half) for half in windows.chunk(2)])
+
+    def _mirrored(self, network: Network, windows: Tensor) -> Tensor:
         size = windows.shape[2:]
         windows = channels_last(windows.reshape(*windows.shape[:2], *self.roi_size))
         axes = [axis + 2 for axis in self.mirror_axes]
@@ -87,7 +101,7 @@ def window_starts(length: int, size: int, overlap: float) -> list[int]:
     return np.linspace(0, room, count).round().astype(int).tolist()
 
 
-def _axis_windows(length: int, size: int, overlap: float) -> list[tuple[slice, Tensor]]:
+def _axis_windows(length: int, size: int, overlap: float, device: torch.device) -> list[tuple[slice, Tensor]]:
     """Each window along one axis with its weights, which sum to one over the windows at every voxel.
 
     The Gaussian and the grid of windows are both products over axes, so no map of summed weights is needed.
@@ -97,12 +111,12 @@ def _axis_windows(length: int, size: int, overlap: float) -> list[tuple[slice, T
     total = torch.zeros(length)
     for side in sides:
         total[side] += bell
-    return [(side, bell / total[side]) for side in sides]
+    return [(side, (bell / total[side]).to(device)) for side in sides]
 
 
 def _zeros(shape: list[int], device: torch.device) -> Tensor:
     size = 4 * math.prod(shape)
-    if size <= (torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else IN_MEMORY):
+    if size <= (free_memory(device) // 2 if device.type == "cuda" else IN_MEMORY):
         return torch.zeros(shape, device=device)
     folder = tempfile.gettempdir()
     if shutil.disk_usage(folder).free < size:

@@ -72,5 +72,6 @@ def _download(name: str) -> str:
     except Exception as error:  # The hub and its HTTP client share no base class.
         raise UserError(
             f"Cannot download {name} from Hugging Face ({type(error).__name__}). To work offline, fetch "
-            f"https://huggingface.co/{name}/resolve/main/model.safetensors elsewhere and give that file's path instead."
+            f"https://huggingface.co/{name}/resolve/main/model.safetensors elsewhere and "
+            "give its path as `pretrained`: --pretrained FILE to monai.bundle, or --set pretrained=FILE to phtrans."
         ) from error

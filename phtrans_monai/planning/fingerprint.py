@@ -13,6 +13,7 @@ from ..images.geometry import bounding_box, is_thick
 from ..images.nifti import read_grid, read_image, read_labels
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
+AIR = -900  # HU
 MOST_CLASSES = 255
 SAMPLES = 10_000  # labelled voxels of each case that enter the intensity statistics
 
@@ -39,6 +40,15 @@ class Fingerprint:
     def values(self) -> list[int]:
         return sorted({value for case in self.cases for value in case.volumes})
 
+    def summary(self) -> dict[str, Any]:
+        return {
+            "cases": len(self.cases),
+            "median_shape": np.median([case.shape for case in self.cases], axis=0).tolist(),
+            "median_spacing": np.median([case.spacing for case in self.cases], axis=0).round(3).tolist(),
+            "label_values": self.values,
+            "intensity": self.intensity(),
+        }
+
     def statistics(self, channel: int) -> dict[str, Any]:
         """nnU-Net's CT statistics: the 0.5 and 99.5 percentiles, mean and deviation of the labelled voxels."""
         samples = np.concatenate([case.samples[channel] for case in self.cases]).astype(float)
@@ -50,10 +60,10 @@ class Fingerprint:
     def intensity(self) -> list[dict[str, Any]]:
         """A channel is CT if the data set says so or, failing that, if most of its scans reach down to air in HU."""
         lowest = np.median([case.lowest for case in self.cases], axis=0)
-        declared = len(self.modalities) == len(lowest)
+        declared = len(self.modalities) == len(lowest) and "unknown" not in self.modalities
         return [
             {"scheme": "ct", **self.statistics(channel)}
-            if (self.modalities[channel].upper() == "CT" if declared else low < -900)
+            if (self.modalities[channel].upper() == "CT" if declared else low < AIR)
             else {"scheme": "zscore"}
             for channel, low in enumerate(lowest)
         ]
@@ -61,7 +71,7 @@ class Fingerprint:
 
 def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Fingerprint:
     # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
-    is_ct = "CT" in map(str.upper, modalities)
+    is_ct = "CT" in map(str.upper, modalities) or read_image(cases[0].images).data.min() < AIR
     coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)
     prints = in_parallel(lambda case: _measure(case, coarsest_first), cases, "Measuring")
     for case, measured in zip(cases, prints, strict=True):

@@ -28,7 +28,8 @@ def operations_per_second(device: torch.device) -> float:
 def free_memory(device: torch.device) -> int:
     """Bytes that training may use, within a container's limit if there is one."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        pooled = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + pooled
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # no control group, or one without a limit
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)

@@ -2,6 +2,8 @@
 
 import time
 
+from ..base.errors import UserError
+
 
 class Budget:
     """`steps` if it is given, else `seconds` from the moment `started`."""
@@ -23,6 +25,11 @@ class Budget:
             return min(1.0, step / (self.steps or 1))
         if self._first_step is None:
             self._first_step = self.spent
+            if self._first_step >= self.seconds and not 0.9 < self.earlier / self.seconds < 1.1:  # or it is nearly done
+                raise UserError(
+                    f"The budget of {self.seconds / 60:g} minutes is used up: preprocessing and earlier training took "
+                    f"{self.spent / 60:.2f}. Run again with more `minutes`; what is done so far is kept."
+                )
         before, left = self.earlier / self.seconds, self.seconds - self.reserve - self._first_step
         return min(1.0, before + (1 - before) * (self.spent - self._first_step) / left) if left > 0 else 1.0
 

@@ -30,18 +30,15 @@ class Checkpoints:
     ) -> None:
         self.folder, self.record, self.init_from, self.pretrained = Path(folder), record, init_from, pretrained
         self.best, self.extending, self.saved_at = -1.0, False, time.time()
-        self.lock = FileLock(self.folder / ".lock", blocking=False)
 
     def attach(self, trainer: Trainer) -> None:
         trainer.add_event_handler(Events.STARTED, self.start)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.save)
         trainer.add_event_handler(Events.ITERATION_COMPLETED(lambda *_: self._overdue()), self.save)
-        trainer.add_event_handler(Events.COMPLETED, lambda: self.lock.release())
-        trainer.add_event_handler(Events.EXCEPTION_RAISED, self.abandon)
 
     def start(self, trainer: Trainer) -> None:
         try:
-            self.lock.acquire()
+            trainer.cleanup.enter_context(FileLock(self.folder / ".lock", blocking=False))
         except Timeout:
             raise UserError(f"Another process is training in {self.folder}. Wait for it, or stop it.") from None
         except OSError as error:
@@ -68,7 +65,7 @@ class Checkpoints:
         if trainer.finished or not self.extending:
             if self.record:
                 self.record.keep_largest = state.metrics.get("keep_largest", [])
-                self.record.validation_dice = dice
+                self.record.validation_dice, self.record.finished = dice, trainer.finished
                 self.record.save(self.folder)
             save_weights(trainer.network, self.folder / WEIGHTS)
         if dice is not None and dice > self.best:
@@ -78,10 +75,6 @@ class Checkpoints:
         self.saved_at = time.time()
         if trainer.finished:
             say(f"Finished after {state.iteration} steps. The weights are in {self.folder / WEIGHTS}.")
-
-    def abandon(self, _: Trainer, error: BaseException) -> None:
-        self.lock.release()
-        raise error
 
     def _overdue(self) -> bool:
         return time.time() - self.saved_at > LONGEST_GAP

@@ -16,6 +16,8 @@ class Record:
     model: dict[str, Any]  # each config key on which the weights depend, with its value
     replaces: dict[str, Any]  # the value that inference.json had, for the keys where that was another
     cases: str | None = None  # a digest of the training cases' names
+    fine_tuned: bool = False
+    finished: bool = True
     keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation
     validation_dice: float | None = None
 

@@ -22,10 +22,9 @@ class ShowProgress:
     def attach(self, trainer: Trainer) -> None:
         self.bar = progress_bar()
         self.task = self.bar.add_task("Training", total=1)
-        trainer.add_event_handler(Events.EPOCH_STARTED, self.bar.start)
+        trainer.add_event_handler(Events.STARTED, lambda: trainer.cleanup.enter_context(self.bar))
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.advance)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.report)
-        trainer.add_event_handler(Events.COMPLETED | Events.EXCEPTION_RAISED, self.close)
 
     def advance(self, trainer: Trainer) -> None:
         self.bar.update(self.task, completed=trainer.budget.progress(trainer.state.iteration))
@@ -38,11 +37,6 @@ class ShowProgress:
             f"epoch {state.epoch}  step {state.iteration}  loss {_mean_loss(trainer):.4f}  "
             f"{timedelta(seconds=round(left))} left{dice}"
         )
-
-    def close(self, _: Trainer, error: BaseException | None = None) -> None:
-        self.bar.stop()
-        if error:
-            raise error
 
 
 class TensorBoard:

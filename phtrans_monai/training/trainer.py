@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -59,6 +60,7 @@ class Trainer(SupervisedTrainer):
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.grad_scaler = torch.amp.GradScaler(device.type, enabled=amp and half_precision(device) == torch.float16)
         self.recomputation = Recomputation(network)
+        self.cleanup = ExitStack()  # for handlers; it unwinds however the run ends
         self.losses: list[Tensor] = []  # of this epoch
         self.steps_run, self.step_seconds, self.finished = 0, 0.0, False
         arguments = device, max_epochs or 2**31, train_data_loader, network, optimizer, loss_function, epoch_length
@@ -66,6 +68,10 @@ class Trainer(SupervisedTrainer):
         self.add_event_handler(Events.EPOCH_STARTED, self.losses.clear)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._review)
         self._register_handlers(train_handlers)
+
+    def run(self) -> None:  # type: ignore[override]
+        with self.cleanup:
+            super().run()
 
     def state_dict(self) -> Any:
         parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.grad_scaler}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from ignite.engine import Engine, Events
 from ignite.metrics import Metric
 from monai.engines import SupervisedEvaluator
@@ -20,12 +21,14 @@ from .trainer import Trainer
 SHARE = 0.04  # of a time budget for the last validation, and half as much for all the earlier ones
 CLOSING_SECONDS = 3.0  # to save and exit
 GAIN = 1e-4  # of Dice, for which post-processing is switched on
+INTACT = 0.98  # Dice that every true mask must keep under it
 
 
 class ValidationDice(Metric):
     """Mean Dice on the network's grid. It also finds where keeping the largest component raises the score.
 
-    As in nnU-Net, that is tried on all labels as one structure, and then on each label.
+    As in nnU-Net, that is tried on all labels as one structure, and then on each label. It is ruled out for a label
+    that fewer than two cases have, or whose true masks it would damage.
     """
 
     def __init__(self, values: Sequence[int]) -> None:
@@ -34,23 +37,30 @@ class ValidationDice(Metric):
 
     def reset(self) -> None:
         self.scores: list[list[list[np.ndarray]]] = []  # case, whole structure or not, each label or not, class
+        self.intact: list[list[np.ndarray]] = []  # case, whole structure or each label, class
 
     def update(self, output: Any) -> None:
-        classes = range(1, len(self.values))
-        for prediction, truth in zip(best_class(output[0]).astype(np.uint8), output[1].cpu().numpy(), strict=True):
-            firsts = prediction, keep_largest(prediction, [classes])
-            trials = [(first, keep_largest(first, [[index] for index in classes])) for first in firsts]
-            self.scores.append([[dice_scores(each, truth[0], len(self.values)) for each in pair] for pair in trials])
+        count = len(self.values)
+        whole, each = [range(1, count)], [[index] for index in range(1, count)]
+        for prediction, truth in zip(
+            best_class(output[0]).astype(np.uint8), output[1][:, 0].cpu().numpy(), strict=True
+        ):
+            firsts = prediction, keep_largest(prediction, whole)
+            trials = [(first, keep_largest(first, each)) for first in firsts]
+            self.scores.append([[dice_scores(trial, truth, count) for trial in pair] for pair in trials])
+            self.intact.append([dice_scores(keep_largest(truth, groups), truth, count) for groups in (whole, each)])
 
     def completed(self, engine: Engine, name: str) -> None:
         engine.state.metrics.update(self.compute())
 
     def compute(self) -> dict[str, Any]:
         means = np.ma.masked_invalid(self.scores).mean(axis=0)
+        intact = np.ma.masked_invalid(self.intact)
+        safe = (intact.count(axis=0) >= 2) & (intact.min(axis=0).filled(0) > INTACT)
         gains = (means[1, 0] - means[0, 0]).filled(0)
-        whole = bool(gains.mean() > GAIN and gains.min() > -GAIN)
+        whole = bool(safe[0].all() and gains.mean() > GAIN and gains.min() > -GAIN)
         before, after = means[int(whole)]
-        each = (after - before).filled(0) > GAIN
+        each = safe[1] & ((after - before).filled(0) > GAIN)
         groups = [list(self.values[1:])] * whole + [[self.values[1 + index]] for index in np.flatnonzero(each)]
         dice = np.ma.where(each, after, before).mean()
         return {"val_dice": 0.0 if dice is np.ma.masked else float(dice), "keep_largest": groups}
@@ -92,8 +102,11 @@ class Validation:
         if self.cases and (trainer.finished or (affordable and trainer.state.epoch % self.interval == 0)):
             start = time.perf_counter()
             self.validator.state.epoch_length = self.cases
-            self.validator.run(trainer.state.epoch)
-            trainer.state.metrics.update(self.validator.state.metrics)
+            try:
+                self.validator.run(trainer.state.epoch)
+                trainer.state.metrics.update(self.validator.state.metrics)
+            except torch.OutOfMemoryError:
+                say("Validation ran out of memory, and is skipped.")
             self.seconds = time.perf_counter() - start
             self.spent += self.seconds
             self._reserve(trainer)

@@ -1,5 +1,5 @@
 # With inference.yaml, an overlay on train.json: segment the held-out cases and score them.
-output_dir: $str(@bundle_root) + '/eval/held_out'
+output_dir: $str(@bundle_root) + '/eval/' + ('held_out' if @fold is None else @models_dir.name)
 convention: standard
 tolerance: 1.0
 held_out: $@cases.held_out()
@@ -16,5 +16,6 @@ scores:
   convention: "@convention"
   tolerance: "@tolerance"
   only: $[case.id for case in @held_out]
+initialize: [$phtrans_monai.prepare_evaluation()]
 run: [$@evaluator.run(), $@scores]
 evaluation: "%run"

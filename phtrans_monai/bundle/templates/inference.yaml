@@ -1,4 +1,4 @@
-output_dir: $str(@bundle_root) + '/eval'
+output_dir: $str(@bundle_root) + '/eval/predictions'
 overlap: 0.5
 mirror: false
 keep_largest: null

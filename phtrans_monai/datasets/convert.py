@@ -1,0 +1,35 @@
+"""Writing a data set in nnU-Net v2's layout."""
+
+from pathlib import Path
+
+from ..base.errors import UserError
+from ..base.files import write_json
+from ..base.progress import in_parallel
+from ..images.geometry import Volume, label_values
+from ..images.nifti import read_image, read_labels, write_volume
+from .cases import Case, DataSet
+
+
+def write_nnunet(dataset: DataSet, folder: Path) -> None:
+    """Test cases go to imagesTs and labelsTs, and training and validation cases to imagesTr and labelsTr."""
+    if any(folder.glob("*")):
+        raise UserError(f"{folder} is not empty. Choose another output folder.")
+
+    def write(case: Case) -> tuple[int, set[int]]:
+        part = "Ts" if case.role == "test" else "Tr"
+        image = read_image(case.images)
+        labels = read_labels(case.label).aligned(image.grid, case.label, case.images[0])
+        for index, channel in enumerate(image.data):
+            write_volume(folder / f"images{part}" / f"{case.id}_{index:04}.nii.gz", Volume(channel[None], image.affine))
+        write_volume(folder / f"labels{part}" / f"{case.id}.nii.gz", labels)
+        return len(image.data), label_values(labels)
+
+    channels, values = zip(*in_parallel(write, dataset.having("train", "validation", "test"), "Writing"), strict=True)
+    names = {value: dataset.label_names.get(value, f"label {value}") for value in sorted(set().union(*values))}
+    description = {
+        "channel_names": dict(enumerate(dataset.modalities or ["unknown"] * channels[0])),
+        "labels": {"background": 0, **{name: value for value, name in names.items()}},
+        "numTraining": len(dataset.having("train", "validation")),
+        "file_ending": ".nii.gz",
+    }
+    write_json(folder / "dataset.json", description)

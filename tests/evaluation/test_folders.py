@@ -1,0 +1,31 @@
+import json
+
+import numpy as np
+import pytest
+
+from phtrans_monai import UserError, score_folder
+
+
+def test_scores_are_in_millimetres_and_pair_by_case(tmp_path, save):
+    truth = np.zeros((10, 10, 10), np.uint8)
+    truth[2:6, 2:6, 2:6] = 5
+    save(tmp_path / "true/label0001.nii.gz", truth, np.diag([1, 1, 3, 1]))
+    save(tmp_path / "masks/img0001.nii.gz", np.roll(truth, 1, axis=2), np.diag([1, 1, 3, 1]))
+    score_folder(tmp_path / "masks", tmp_path / "true", tmp_path / "out")
+    scores = json.loads((tmp_path / "out/metrics.json").read_text())["labels"]["label 5"]
+    assert (scores["dice"], scores["hd95"]) == (0.75, 3)
+
+    save(tmp_path / "masks/img0001.nii.gz", truth)
+    with pytest.raises(UserError, match="not on the grid"):
+        score_folder(tmp_path / "masks", tmp_path / "true", tmp_path / "out")
+    save(tmp_path / "masks/img0002.nii.gz", truth)
+    with pytest.raises(UserError, match=r"no label for .*img0002"):
+        score_folder(tmp_path / "masks", tmp_path / "true", tmp_path / "out")
+
+
+def test_the_papers_convention_scores_eight_organs_in_voxels(phantoms, tmp_path):
+    labels = phantoms / "RawData/Training/label"
+    summary = score_folder(labels, phantoms, tmp_path, convention="transunet", only=["0001"])
+    organs = ["aorta", "gallbladder", "left kidney", "right kidney", "liver", "pancreas", "spleen", "stomach"]
+    assert list(summary["labels"]) == organs
+    assert (summary["unit"], summary["mean"]["dice"]) == ("voxels", 7 / 8)  # phantoms have no pancreas

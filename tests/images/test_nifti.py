@@ -1,0 +1,66 @@
+import gzip
+
+import nibabel
+import numpy as np
+import pytest
+
+from phtrans_monai.base.errors import UserError
+from phtrans_monai.images.nifti import read_grid, read_image, read_labels, write_labels
+
+NOISE = np.random.default_rng(0).normal(size=(9, 8, 7)).astype(np.float32)
+
+
+def test_acdc_takes_its_spacing_from_pixdim(shared):
+    grid = read_grid(shared / "data/ACDC/training/patient001/patient001_frame01.nii.gz")
+    np.testing.assert_allclose(grid.spacing, [1.5625, 1.5625, 10])
+
+
+@pytest.mark.parametrize(("unit", "size"), [("meter", 0.002), ("micron", 2000), ("mm", 2)])
+def test_distances_are_in_millimetres(tmp_path, unit, size):
+    image = nibabel.Nifti1Image(NOISE, np.diag([size, size, size, 1]))
+    image.header.set_xyzt_units(unit, "sec")
+    nibabel.save(image, tmp_path / "a.nii")
+    np.testing.assert_allclose(read_grid(tmp_path / "a.nii").spacing, 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name", ["example4d.nii.gz", "example_nifti2.nii.gz", "functional.nii", "resampled_anat_moved.nii"]
+)
+def test_real_files_are_read_and_their_headers_come_back(shared, tmp_path, name):
+    path = shared / "data/formats/nibabel" / name
+    source, volume = nibabel.load(path), read_image([path])
+    expected = source.get_fdata().reshape(*source.shape[:3], -1)
+    np.testing.assert_allclose(np.moveaxis(volume.data, 0, -1), np.nan_to_num(expected, nan=np.nanmin(expected)), 1e-6)
+
+    labels = (volume.data[0] > volume.data.mean()).astype(np.uint8)
+    write_labels(tmp_path / name, labels, like=path)
+    written = nibabel.load(tmp_path / name)
+    assert type(written) is type(source)
+    np.testing.assert_array_equal(written.dataobj, labels)
+    for field in ("srow_x", "srow_y", "srow_z", "quatern_b", "qoffset_x", "qform_code", "sform_code", "xyzt_units"):
+        np.testing.assert_array_equal(written.header[field], source.header[field])
+
+
+@pytest.mark.parametrize("damage", ["empty", "text", "cut", "one bit"])
+def test_a_damaged_file_is_named(tmp_path, save, damage):
+    path = save(tmp_path / "a.nii.gz", np.tile(NOISE, (4, 4, 4)))
+    stored = bytearray(gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=0))
+    stored[len(stored) // 2] ^= 1
+    path.write_bytes({"empty": b"", "text": b"hello", "cut": stored[:5000], "one bit": stored}[damage])
+    with pytest.raises(UserError, match=r"Cannot read .*a\.nii\.gz"):
+        read_image([path])
+
+
+def test_a_huge_header_is_refused_before_reading(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape([30000] * 3)
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(100))
+    with pytest.raises(UserError, match="claims 30000 × 30000 × 30000"):
+        read_image([tmp_path / "a.nii"])
+
+
+def test_labels_may_be_whole_floats_but_not_an_image(tmp_path, save):
+    labels = read_labels(save(tmp_path / "a.nii", np.float32(300) * (NOISE > 0)))
+    np.testing.assert_array_equal(labels.data[0], 300 * (NOISE > 0))
+    with pytest.raises(UserError, match="not a label map"):
+        read_labels(save(tmp_path / "b.nii", np.abs(NOISE)))

@@ -1,0 +1,79 @@
+import math
+
+import nibabel
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phtrans_monai.datasets.layouts import read_dataset
+from phtrans_monai.planning import planner
+from phtrans_monai.planning.fingerprint import CasePrint, Fingerprint, fingerprint
+from phtrans_monai.planning.grids import pyramid, target_spacing
+from phtrans_monai.planning.machine import activation_bytes
+
+CPU = torch.device("cpu")
+
+
+def prints(shape, spacing, label_mm3=1e4):
+    shape, spacing = np.array(shape), np.array(spacing, float)
+    case = CasePrint(shape, spacing, shape * spacing / 2, {1: label_mm3}, np.zeros(1), np.zeros((1, 1)))
+    return Fingerprint([case], ["MRI"], coarsest_first=False)
+
+
+BCV = prints([147, 512, 512], [3, 0.76, 0.76])
+
+
+def test_ct_statistics_come_from_labelled_voxels(phantoms):
+    cases = read_dataset(phantoms).having("train")[:4]
+    voxels = np.concatenate(
+        [nibabel.load(c.images[0]).get_fdata()[nibabel.load(c.label).get_fdata() > 0] for c in cases]
+    )
+    [rule] = fingerprint(cases).intensity()
+    assert rule["scheme"] == "ct"
+    assert [rule["mean"], rule["std"]] == pytest.approx([voxels.mean(), voxels.std()], rel=0.05)
+
+
+def test_bcv_gets_the_papers_plan():
+    spacing = target_spacing(BCV, 3, 48 * 192 * 192)
+    levels = pyramid(BCV, spacing, 48 * 192 * 192, levels=6)
+    assert (spacing.tolist(), levels.patch, levels.window) == ([3, 0.76, 0.76], [48, 192, 192], [6, 6, 6])
+    assert levels.strides == [[1, 2, 2], [2, 2, 2], [2, 2, 2], [2, 2, 2], [1, 2, 2]]
+    assert levels.kernels == [[1, 3, 3]] + [[3, 3, 3]] * 5
+
+
+def test_a_small_patch_gets_coarser_voxels_unless_a_label_is_small():
+    assert target_spacing(BCV, 3, 50_000).min() > 1.5
+    assert target_spacing(prints([147, 512, 512], [3, 0.76, 0.76], label_mm3=100), 3, 50_000).min() == 0.76
+
+
+def test_more_time_or_memory_gives_a_larger_network(monkeypatch):
+    monkeypatch.setattr(planner, "operations_per_second", lambda _: 2e11)
+
+    def voxels(minutes, gigabytes):
+        monkeypatch.setattr(planner, "free_memory", lambda _: gigabytes * 1e9)
+        return math.prod(planner.make_plan(BCV, "phtrans", 3, minutes, CPU).patch)
+
+    assert voxels(1, 80) < voxels(10, 80) < voxels(1e5, 8) < voxels(1e5, 80)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 300), st.integers(5, 600), st.integers(5, 600)),
+    spacing=st.tuples(st.floats(0.5, 10), st.floats(0.3, 2), st.floats(0.3, 2)),
+    name=st.sampled_from(["phtrans", "swin_unet"]),
+    dims=st.sampled_from([2, 3]),
+    data=st.data(),
+)
+def test_any_scan_gets_a_network_that_runs_within_its_size(shape, spacing, name, dims, data):
+    size = data.draw(st.sampled_from(planner.sizes_of(name, dims)))
+    plan = planner._sized(prints(shape, spacing), name, dims, size)
+    with torch.device("meta"):
+        network = plan.network(dims, 1, 2, plan.patch, **plan.arguments).eval()
+        assert network(torch.zeros(1, 1, *plan.patch)).shape == (1, 2, *plan.patch)
+    assert math.prod(plan.patch) < 2 * size.voxels
+
+
+def test_activations_are_counted_without_the_weights():
+    network = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1), torch.nn.GELU())
+    assert activation_bytes(network, [1, 10, 10]) == 4 * (1 + 8) * 100

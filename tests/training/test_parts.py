@@ -1,0 +1,118 @@
+import monai.losses
+import numpy as np
+import pytest
+import torch
+from monai.transforms import Compose
+from torch import nn
+
+import phtrans_monai as p
+from phtrans_monai.datasets.layouts import read_dataset
+from phtrans_monai.training.memory import Recomputation
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("size", [(9, 7), (4, 9, 7)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"batch": True}, {"include_background": True, "squared_pred": True, "lambda_dice": 0.6, "lambda_ce": 0.4}],
+)
+def test_the_loss_and_its_gradient_agree_with_monai(size, options):
+    logits, target = torch.randn(2, 5, *size, requires_grad=True), torch.randint(4, (2, 1, *size), dtype=torch.uint8)
+    oracle = monai.losses.DiceCELoss(softmax=True, to_onehot_y=True, **{"include_background": False, **options})
+    ours, theirs = p.DiceCELoss(**options)(logits, target), oracle(logits, target)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits))
+
+
+def test_deep_supervision_has_nnunets_weights():
+    outputs, target = [torch.randn(2, 3, n, n) for n in (16, 8, 4, 2)], torch.randint(3, (2, 1, 16, 16)).byte()
+    oracle = monai.losses.DeepSupervisionLoss(p.DiceCELoss(), weights=[8 / 15, 4 / 15, 2 / 15, 1 / 15])
+    torch.testing.assert_close(p.DeepSupervisionLoss(p.DiceCELoss())(outputs, target), oracle(outputs, target))
+
+
+def test_muon_agrees_with_torchs_muon_and_adamw():
+    ours, theirs = (nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 8)) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    rest = [*theirs[0].parameters(), theirs[2].bias]
+    muon = torch.optim.Muon([theirs[2].weight], 0.01, 0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    optimisers = p.Muon(ours, 0.01), muon, torch.optim.AdamW(rest, 0.01, (0.9, 0.95), weight_decay=0)
+    for _ in range(3):
+        for pair in zip(ours.parameters(), theirs.parameters(), strict=True):
+            pair[0].grad = torch.randn_like(pair[0])
+            pair[1].grad = pair[0].grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=5e-4, rtol=0)  # theirs is in bfloat16
+
+
+def test_making_room_keeps_the_gradients():
+    network = p.PHTrans(2, 1, 3, 16, [4, 8], [2], [3, 3], [2], 4, dropout=0, drop_path=0, deep_supervision=1)
+    images, target = torch.randn(3, 1, 16, 16), torch.randint(3, (3, 1, 16, 16)).byte()
+    loss, run = p.DeepSupervisionLoss(p.DiceCELoss(batch=True)), Recomputation(network)
+
+    def step():
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x):
+            outputs = run(network, images)
+        return sum(kept), torch.autograd.grad(loss(outputs, target), list(network.parameters()))
+
+    memory, expected = step()
+    while run.make_room(len(images)):
+        less, gradients = step()
+        torch.testing.assert_close(gradients, expected)
+        assert less <= memory
+    assert less < memory / 6
+
+
+def cached(folder, spacing=1.0):
+    samples = [case.as_sample() for case in read_dataset(folder).cases]
+    return p.CachedDataset(samples, Compose([p.LoadImaged(1, [0, 1, 2]), p.Resampled([spacing] * 3)]), folder / "cache")
+
+
+def test_the_cache_is_reused_until_a_file_or_a_transform_changes(tmp_path, make_balls, save):
+    first = cached(make_balls(tmp_path, cases=2))
+    stamp = (first.folders[0] / "image.npy").stat().st_mtime_ns
+    assert (cached(tmp_path).folders[0] / "image.npy").stat().st_mtime_ns == stamp
+    assert cached(tmp_path, spacing=2.0)[0]["image"].shape == (1, 10, 9, 8)
+    save(tmp_path / "labels/ball0.nii.gz", np.ones((20, 18, 16), np.uint8))
+    assert cached(tmp_path)[0]["label"].all()
+
+
+@pytest.mark.parametrize("patch", [[2, 2], [2, 2, 2]])
+def test_foreground_is_oversampled(tmp_path, make_balls, patch):
+    dataset = cached(make_balls(tmp_path, cases=2, shape=(60, 60, 60)))
+    for share in (0, 0.33, 1):
+        loader = p.PatchLoader(dataset, 4, patch, patch, share, seed=0)
+        hits = torch.cat([loader[step]["label"].flatten(1).any(dim=1) for step in range(50)])
+        assert hits.float().mean() == pytest.approx(share, abs=0.05)
+
+
+def test_a_small_scan_lies_whole_in_its_patch_and_workers_give_the_same_batches(tmp_path, make_balls):
+    dataset = cached(make_balls(tmp_path, cases=1))
+    loader = p.PatchLoader(dataset, 2, [24] * 3, [30] * 3, 0.5, seed=0, num_workers=1, start=7)
+    batch = next(iter(loader))
+    assert torch.equal(batch["image"], loader[7]["image"])
+    assert batch["image"][..., 3:27, 3:27, 3:27].sum() == pytest.approx(2 * dataset[0]["image"].sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "groups"),
+    [
+        ([1, 1, 2, 2, 0, 0], [1, 1, 2, 2, 0, 0], []),
+        ([1, 1, 2, 2, 0, 0], [1, 1, 2, 2, 0, 1], [[5, 9]]),
+        ([1, 1, 0, 0, 0, 0, 2, 2], [1, 1, 0, 1, 0, 0, 2, 2], [[5]]),
+        ([1, 1, 0, 1, 0, 2], [1, 1, 0, 1, 0, 2], []),
+        ([1, 1, 0, 0], [1, 1, 0, 1], [[5]]),  # nothing is known of the other label, so it is not touched
+    ],
+)
+def test_the_largest_component_is_kept_only_for_a_gain(truth, predicted, groups):
+    metric = p.ValidationDice([0, 5, 9])
+    logits = nn.functional.one_hot(torch.tensor([[predicted]]), 3).movedim(-1, 1).float()
+    metric.update((logits, torch.tensor([[[truth]]])))
+    assert metric.compute()["keep_largest"] == []  # one case proves nothing
+    metric.update((logits, torch.tensor([[[truth]]])))
+    assert metric.compute() == {"val_dice": 1.0, "keep_largest": groups}
