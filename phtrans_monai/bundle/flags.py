@@ -15,6 +15,7 @@ from ..base.files import read_json
 from ..inference.runtime import choose_device
 
 PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from")
+FOLDERS = ("bundle_root", "finder_bundle")  # these can be worked out only while the workflow is running
 WORDS = {"true": True, "false": False, "null": None, "none": None}
 Rule = tuple[str, Callable[[Any], bool]]
 COUNT: Rule = ("a whole number from 1", lambda value: type(value) is int and value > 0)
@@ -99,6 +100,7 @@ def checked_parser() -> ConfigParser:
         _check_arguments(component)
     config["device"] = choose_device(config["device"]) if config["device"] == "auto" else config["device"]
     parser.parse(reset=True)
+    parser.update({key: Path(parser.get_parsed_content(key)) for key in FOLDERS if key in config})
     return parser
 
 
@@ -112,7 +114,7 @@ def _cleaned(key: str, value: Any) -> Any:
             return value
         value = WORDS.get(value.lower(), value)
     if key in PATHS and type(value) in (str, int, float):
-        return Path(str(value)).expanduser()  # as a Path, MONAI leaves any # in it alone
+        return Path(str(value).replace("::", "#")).expanduser()  # MONAI rewrites # in text, but not in a Path
     optional = value is None and key in ("epochs", "minutes", "fold", "keep_largest", "pretrained")
     if key in RULES and not optional and not RULES[key][1](value):
         raise UserError(f"`{key}` is {value!r}, but must be {RULES[key][0]}.")

@@ -12,7 +12,7 @@ def test_scores_are_in_millimetres_and_pair_by_case(tmp_path, save):
     save(tmp_path / "true/label0001.nii.gz", truth, np.diag([1, 1, 3, 1]))
     save(tmp_path / "masks/img0001.nii.gz", np.roll(truth, 1, axis=2), np.diag([1, 1, 3, 1]))
     score_folder(tmp_path / "masks", tmp_path / "true", tmp_path / "out")
-    scores = json.loads((tmp_path / "out/metrics.json").read_text())["labels"]["label 5"]
+    scores = json.loads((tmp_path / "out/metrics.json").read_text())["labels"]["oesophagus"]
     assert (scores["dice"], scores["hd95"]) == (0.75, 3)
 
     save(tmp_path / "masks/img0001.nii.gz", truth)
