@@ -94,7 +94,7 @@ def checked_parser() -> ConfigParser:
         config[key] = _cleaned(key, value)
     for section in ("train", "validate"):
         for key in config.get(section, {}).keys() - known[section].keys():
-            if not re.search(f"@{section}(#|::){re.escape(key)}", repr(config)):
+            if not re.search(rf"@{section}(#|::){re.escape(key)}\b", repr(config)):
                 raise UserError(f"This bundle has no setting '{section}#{key}'. {suggest(key, known[section])}")
     for component in _components(config):
         _check_arguments(component)

@@ -96,7 +96,7 @@ def test_a_small_scan_lies_whole_in_its_patch_and_workers_give_the_same_batches(
     loader = p.PatchLoader(dataset, 2, [24] * 3, [30] * 3, 0.5, seed=0, num_workers=1, start=7)
     batch = next(iter(loader))
     assert torch.equal(batch["image"], loader[7]["image"])
-    assert batch["image"][..., 3:27, 3:27, 3:27].sum() == pytest.approx(2 * dataset[0]["image"].sum(), rel=1e-5)
+    assert batch["image"][..., 3:27, 3:27, 3:27].sum().item() == pytest.approx(2 * dataset[0]["image"].sum().item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(
