@@ -1,6 +1,9 @@
 """Networks, which take tensors and return logits, and the loading of their weights."""
 
+from .axial_transunet import AxialTransUNet
+from .biunet import BiUNet
 from .importers import convert_authors, load_imported
+from .pdau_net import PDAUNet
 from .phtrans import PHTrans
 from .pretrained import SWIN_TINY, load_imagenet
 from .swin_unet import SwinUNet
@@ -8,6 +11,9 @@ from .weights import load_strictly, read_state, transfer
 
 __all__ = [
     "SWIN_TINY",
+    "AxialTransUNet",
+    "BiUNet",
+    "PDAUNet",
     "PHTrans",
     "SwinUNet",
     "convert_authors",

@@ -1,4 +1,4 @@
-"""Checkpoints in the formats of the PHTrans and Swin-Unet authors."""
+"""Checkpoints in the formats of the PHTrans, Swin-Unet and BiFormer authors."""
 
 import math
 import re
@@ -45,6 +45,11 @@ def convert_swin(state: State) -> State:
     return state
 
 
+def convert_biformer(state: State) -> State:
+    """Convert the BiFormer classifier to the keys of BiUNet's encoder."""
+    return _convert(state, _biformer_names(), spatial_dims=2)
+
+
 def _phtrans_names(state: State) -> Iterator[tuple[str, str]]:
     last = _last_index(state, "up_layers")
     yield "down_layers.0.first_conv.", "downs.0."
@@ -68,6 +73,13 @@ def _swin_names(state: State) -> Iterator[tuple[str, str]]:
     yield from {"patch_embed.proj.": "downs.0.conv.", "patch_embed.": "downs.0."}.items()
     yield from {"norm.": "encoder_norm.", "norm_up.": "decoder_norm.", "output.": "classifiers.levels.0."}.items()
     yield from {".reduction.": ".linear.", ".expand.": ".linear."}.items()
+
+
+def _biformer_names() -> Iterator[tuple[str, str]]:
+    yield from {"downsample_layers.": "downs.", "stages.": "encoder.", ".pos_embed.": ".position."}.items()
+    yield from {".qkv.qkv.": ".qkv.", ".wo.": ".proj.", ".lepe.": ".context.", ".mlp.3.": ".mlp.2."}.items()
+    for part in ("norm1", "attn", "norm2", "mlp"):
+        yield f".{part}.", f".transformer.{part}."
 
 
 def _last_index(state: State, name: str) -> int:

@@ -10,7 +10,8 @@ from ..base.errors import UserError
 from .blocks.classifiers import Classifiers
 from .blocks.conv import ConvDown, ConvUnit, ConvUp, initialise_conv
 from .blocks.grids import Size, crop, per_axis, stage_grids
-from .blocks.swin import drop_path_rates, initialise_linear, swin_blocks
+from .blocks.swin import swin_blocks
+from .blocks.transformer import drop_path_rates, initialise_linear
 
 
 class Stage(nn.Module):

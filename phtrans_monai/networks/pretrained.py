@@ -1,13 +1,14 @@
-"""Starting Swin-UNet from a Swin Transformer that was trained on ImageNet."""
+"""Starting Swin-UNet and BiUNet from encoders that were trained on ImageNet."""
 
 import math
 import re
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..base.errors import UserError
-from .importers import convert_swin
+from .biunet import BiUNet
+from .importers import convert_biformer, convert_swin
 from .resizing import resize_kernel, resize_position_table
 from .swin_unet import SwinUNet
 from .weights import State, load_strictly, read_state
@@ -15,24 +16,56 @@ from .weights import State, load_strictly, read_state
 SWIN_TINY = "timm/swin_tiny_patch4_window7_224.ms_in1k"
 
 
-def load_imagenet(network: SwinUNet, source: str | Path = SWIN_TINY) -> str:
-    """Load the encoder and, as the paper does, copy its blocks to the decoder stages of the same size.
+def load_imagenet(network: nn.Module, source: str | Path = SWIN_TINY) -> str:
+    """Load the encoder. Returns a report.
 
-    `source` is a file in timm's or Microsoft's layout, or a name on Hugging Face. Returns a report.
+    For Swin-UNet, `source` is a file in timm's or Microsoft's layout, or a name on Hugging Face. For BiUNet it is the
+    file of a BiFormer classifier in its authors' layout.
     """
-    imagenet, own = _read_swin(source), network.state_dict()
+    if isinstance(network, SwinUNet):
+        loaded = _from_swin(network, _read_swin(source))
+    elif isinstance(network, BiUNet):
+        loaded = _from_biformer(network, _read_biformer(source))
+    else:
+        raise UserError(
+            f"There are ImageNet weights for Swin-UNet and BiUNet, but none for {type(network).__name__}. "
+            "Leave out `pretrained`, or start from an earlier model with `init_from`."
+        )
+    load_strictly(network, network.state_dict() | loaded, source)
+    sizes = {key: parameter.numel() for key, parameter in network.named_parameters()}
+    fresh = {key: size for key, size in sizes.items() if key not in loaded}
+    parts = dict.fromkeys(re.sub(r"\.\d+", "", key).rpartition(".")[0] for key in fresh)
+    return (
+        f"Loaded {sum(sizes.values()) - sum(fresh.values()):,} parameters from {source}; "
+        f"{sum(fresh.values()):,} start fresh, in {', '.join(parts)}."
+    )
+
+
+def _from_biformer(network: BiUNet, imagenet: State) -> State:
+    """The encoder's tensors, adapted to the network's input channels."""
+    own, first = network.state_dict(), "downs.0.0.weight"
+    loaded = {key: tensor for key, tensor in imagenet.items() if key in own}
+    return loaded | {first: resize_kernel(loaded[first], own[first].shape)}
+
+
+def _read_biformer(source: str | Path) -> State:
+    state = read_state(source) if Path(source).is_file() else {}
+    if "downsample_layers.0.0.weight" not in state or "stages.0.0.attn.qkv.qkv.weight" not in state:
+        raise UserError(
+            f"{source} is not a file with BiFormer's weights. Download them from github.com/rayleizhu/BiFormer, "
+            "such as biformer_tiny_in1k.pth, and give the file's path as `pretrained`."
+        )
+    return convert_biformer(state)
+
+
+def _from_swin(network: SwinUNet, imagenet: State) -> State:
+    """The encoder's tensors and, as in the paper, its blocks again for the decoder stages of the same size."""
     loaded = {}
-    for key, tensor in own.items():
+    for key, tensor in network.state_dict().items():
         origin = re.sub(r"^decoder\.(\d+)\.blocks", lambda j: f"encoder.{len(network.decoder) - 1 - int(j[1])}", key)
         if origin in imagenet and (key.split(".")[0] != "encoder_norm" or imagenet[origin].shape == tensor.shape):
             loaded[key] = _fit(imagenet[origin], key, network)
-    load_strictly(network, own | loaded, source)
-    fresh = [key for key in own if key not in loaded]
-    parts = dict.fromkeys(re.sub(r"\.\d+", "", key).rpartition(".")[0] for key in fresh)
-    return (
-        f"Loaded {sum(tensor.numel() for tensor in loaded.values()):,} parameters from {source}; "
-        f"{sum(own[key].numel() for key in fresh):,} start fresh, in {', '.join(parts)}."
-    )
+    return loaded
 
 
 def _fit(tensor: Tensor, key: str, network: SwinUNet) -> Tensor:

@@ -9,7 +9,8 @@ from ..base.errors import UserError, suggest
 from .blocks.classifiers import Classifiers
 from .blocks.grids import Size, crop, per_axis, stage_grids
 from .blocks.patches import UPSAMPLERS, PatchEmbed, PatchMerge
-from .blocks.swin import drop_path_rates, initialise_linear, swin_blocks
+from .blocks.swin import swin_blocks
+from .blocks.transformer import drop_path_rates, initialise_linear
 
 
 class DecoderStage(nn.Module):

@@ -72,9 +72,10 @@ def transfer(network: nn.Module, state: State, source: str | Path = "the earlier
             # Other input channels. In any layer but the first, the layer before it will be refused.
             adapted[key] = resize_kernel(old, new.shape)
     load_strictly(network, state | adapted | fresh, source)
+    layers = {key.rpartition(".")[0] for key in fresh}
     return (
         f"Took {len(own) - len(fresh)} of {len(own)} tensors from {source}; {len(adapted)} were adapted to other "
-        f"channels or windows, and {len(fresh)} output layers start fresh."
+        f"channels or windows, and {len(layers)} output layers start fresh."
     )
 
 

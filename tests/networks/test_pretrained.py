@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.networks import SWIN_TINY, SwinUNet, load_imagenet
+from phtrans_monai.networks import SWIN_TINY, BiUNet, PDAUNet, SwinUNet, load_imagenet
 
 tiny = partial(SwinUNet, out_channels=9, embed_dim=96, depths=[2] * 4, heads=[3, 6, 12, 24])
 paper = partial(tiny, 2, 3, img_size=224, patch_size=4, window=7)
@@ -103,3 +103,15 @@ def test_a_failed_download_names_the_offline_way(monkeypatch):
         load_imagenet(paper(embed_dim=24), SWIN_TINY)
     with pytest.raises(UserError, match="no weights file"):
         load_imagenet(paper(embed_dim=24), "weights/swin.pth")
+
+
+def test_biunet_takes_only_a_file_of_biformer(tmp_path):
+    torch.save({"weight": torch.zeros(1)}, tmp_path / "other.pth")
+    for source in (SWIN_TINY, tmp_path / "other.pth"):
+        with pytest.raises(UserError, match="not a file with BiFormer's weights"):
+            load_imagenet(BiUNet(2, 3, 2, 32, [4, 8], [1, 1], [1, 1], [1]), source)
+
+
+def test_networks_without_imagenet_weights_say_so():
+    with pytest.raises(UserError, match="none for PDAUNet"):
+        load_imagenet(PDAUNet(2, 3, 2, 32, [4, 8]))

@@ -9,11 +9,23 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.networks import PHTrans, SwinUNet, load_strictly, read_state, transfer
+from phtrans_monai.networks import (
+    AxialTransUNet,
+    BiUNet,
+    PDAUNet,
+    PHTrans,
+    SwinUNet,
+    load_strictly,
+    read_state,
+    transfer,
+)
 from phtrans_monai.networks.resizing import resize_position_table
 
 phtrans = partial(PHTrans, 2, img_size=16, channels=[4, 8], strides=[2], kernels=[3, 3], heads=[2], window=4)
 swin_unet = partial(SwinUNet, 2, img_size=16, patch_size=2, embed_dim=4, depths=[2, 2], heads=[1, 2], window=4)
+biunet = partial(BiUNet, 2, img_size=16, channels=[4, 8], depths=[1, 1], heads=[1, 2], top_k=[2], regions=2)
+axial = partial(AxialTransUNet, 2, img_size=16, channels=[4, 8], depths=[1], decoder_channels=[4], axial_channels=16)
+pdau_net = partial(PDAUNet, 2, img_size=16, channels=[4, 8, 8])
 STATE = {"weight": torch.arange(3.0)}
 
 
@@ -64,10 +76,11 @@ def test_strict_loading_names_each_kind_of_misfit():
         load_strictly(torch.nn.Linear(2, 2), STATE | {"extra": torch.zeros(1)}, "a.pt")
 
 
-@pytest.mark.parametrize("build", [phtrans, swin_unet])
+@pytest.mark.parametrize("build", [phtrans, swin_unet, biunet, axial, pdau_net])
 @pytest.mark.parametrize(("before", "after"), [(1, 3), (3, 2)])
 def test_transfer_to_other_channels_keeps_the_answer_for_grey_images(build, before, after):
-    old, new = build(before, 2, deep_supervision=1).eval(), build(after, 2).eval()
+    supervised = {"deep_supervision": 1} if build in (phtrans, swin_unet) else {}
+    old, new = build(before, 2, **supervised).eval(), build(after, 2).eval()
     transfer(new, old.state_dict())
     grey = torch.randn(1, 1, 16, 16)
     torch.testing.assert_close(new(grey.repeat(1, after, 1, 1)), old(grey.repeat(1, before, 1, 1)), atol=1e-4, rtol=0)
@@ -77,6 +90,12 @@ def test_transfer_to_other_channels_keeps_the_answer_for_grey_images(build, befo
 def test_transfer_to_other_classes_and_windows(build):
     new = build(1, 5, window=[2, 6], deep_supervision=1)
     assert "2 output layers start fresh" in transfer(new, build(1, 2).state_dict())
+
+
+@pytest.mark.parametrize(("build", "layers"), [(biunet, 1), (axial, 1), (pdau_net, 2)])
+@pytest.mark.parametrize("size", [8, 32])
+def test_transfer_to_other_classes_and_sizes(build, layers, size):
+    assert f"{layers} output layers start fresh" in transfer(build(1, 5, img_size=size), build(1, 2).state_dict())
 
 
 def test_transfer_refuses_another_architecture():

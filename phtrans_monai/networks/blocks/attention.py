@@ -10,6 +10,11 @@ from ...base.errors import UserError
 from .grids import crop, from_cells, pad_to_multiple, to_cells
 
 
+def check_heads(channels: int, heads: int) -> None:
+    if heads < 1 or channels % heads:
+        raise UserError(f"{heads} heads cannot share {channels} channels equally. Choose a divisor of {channels}.")
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
     """Attention on (batch, heads, tokens, head size), with `bias` (1, heads, tokens, tokens) added to the scores."""
     size = query.shape[-1]
@@ -67,8 +72,7 @@ class WindowAttention(nn.Module):
 
     def __init__(self, channels: int, heads: int, grid: list[int], window: list[int], shift: list[int]) -> None:
         super().__init__()
-        if heads < 1 or channels % heads:
-            raise UserError(f"{heads} heads cannot share {channels} channels equally. Choose a divisor of {channels}.")
+        check_heads(channels, heads)
         self.heads, self.grid, self.window, self.shift = heads, grid, window, shift
         self.tokens = math.prod(window)
         self.qkv = nn.Linear(channels, 3 * channels)

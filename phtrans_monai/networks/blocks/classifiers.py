@@ -11,12 +11,21 @@ from ...base.errors import UserError
 class Classifiers(nn.Module):
     """Maps of `channels`, finest first, to logits: 1 + `deep_supervision` of them in training, else the finest."""
 
-    def __init__(self, spatial_dims: int, channels: Sequence[int], classes: int, deep_supervision: int) -> None:
+    def __init__(
+        self,
+        spatial_dims: int,
+        channels: Sequence[int],
+        classes: int,
+        deep_supervision: int,
+        kernel: int = 1,
+        bias: bool = False,
+    ) -> None:
         super().__init__()
         if not 0 <= deep_supervision < len(channels):
             raise UserError(f"deep_supervision is {deep_supervision}; this network allows 0 to {len(channels) - 1}.")
         widths = channels[: 1 + deep_supervision]
-        self.levels = nn.ModuleList(Conv["conv", spatial_dims](width, classes, 1, bias=False) for width in widths)
+        conv = Conv["conv", spatial_dims]
+        self.levels = nn.ModuleList(conv(width, classes, kernel, padding=kernel // 2, bias=bias) for width in widths)
 
     def forward(self, maps: list[Tensor]) -> Tensor | list[Tensor]:
         logits: list[Tensor] = []

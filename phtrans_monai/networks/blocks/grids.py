@@ -18,6 +18,13 @@ def per_axis(size: Size, spatial_dims: int) -> list[int]:
     return sizes
 
 
+def planar_size(size: Size, spatial_dims: int, network: str) -> list[int]:
+    """`per_axis` for a network that exists in two dimensions only."""
+    if spatial_dims != 2:
+        raise UserError(f"{network} is a 2D network, but spatial_dims is {spatial_dims}. Run it slice by slice.")
+    return per_axis(size, spatial_dims)
+
+
 def stage_grids(size: list[int], strides: list[list[int]]) -> list[list[int]]:
     """`size`, then the grid after each stride in turn, rounding up."""
     grids = [size]

@@ -50,19 +50,29 @@ class PatchExpand(nn.Module):
         return self.norm(from_cells(self.linear(x).unflatten(-1, [-1, self.out_channels]), self.stride))
 
 
-class BilinearExpand(nn.Module):
-    """The paper's first alternative to `PatchExpand`; trilinear in 3D."""
+class Interpolate(nn.Module):
+    """Tokens to a finer grid, bilinearly; trilinearly in 3D."""
 
-    def __init__(self, in_channels: int, out_channels: int, stride: list[int]) -> None:
+    def __init__(self, stride: list[int]) -> None:
         super().__init__()
         self.scale = [float(step) for step in stride]
         self.mode = "bilinear" if len(stride) == 2 else "trilinear"
-        self.linear = nn.Linear(in_channels, out_channels, bias=False)
-        self.norm = nn.LayerNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.interpolate(self.linear(x).movedim(-1, 1), scale_factor=self.scale, mode=self.mode)
-        return self.norm(x.movedim(1, -1))
+        return F.interpolate(x.movedim(-1, 1), scale_factor=self.scale, mode=self.mode).movedim(1, -1)
+
+
+class BilinearExpand(nn.Module):
+    """The paper's first alternative to `PatchExpand`."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: list[int], norm: bool = True) -> None:
+        super().__init__()
+        self.linear = nn.Linear(in_channels, out_channels, bias=False)
+        self.interpolate = Interpolate(stride)
+        self.norm = nn.LayerNorm(out_channels) if norm else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.interpolate(self.linear(x)))
 
 
 class TransposedExpand(nn.Module):
