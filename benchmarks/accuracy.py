@@ -13,14 +13,19 @@ import typer
 
 from phtrans_monai.base.errors import suggest
 from phtrans_monai.base.files import write_json
-from phtrans_monai.datasets.layouts import read_dataset
+from phtrans_monai.datasets.splits import load_split
 
 RUNS = {  # network, dimensions, minutes
     "hippocampus-phtrans": ("phtrans", 3, 10),
     "hippocampus-swin_unet": ("swin_unet", 3, 15),
     "acdc-phtrans2d": ("phtrans", 2, 20),
     "acdc-swin_unet2d": ("swin_unet", 2, 45),
+    "nuclei-biunet": ("biunet", 2, 15),
+    "isic-biunet": ("biunet", 2, 10),
+    "kvasir-axial_transunet": ("axial_transunet", 2, 30),
+    "drishti-pdau_net": ("pdau_net", 2, 20),
 }
+TEST_FRACTION = 0.2  # for data sets without test cases of their own
 
 
 def timed(*arguments: object) -> float:
@@ -37,9 +42,10 @@ def main(run: str, data: Path, output: Path = Path("runs"), minutes: float | Non
     minutes = minutes or budget
     folder = output / f"{run}-{minutes:g}min"
     bundle, masks, scores = folder / "bundle", folder / "masks", folder / "scores"
-    tests = [path for case in read_dataset(data).having("test") for path in case.images]
+    tests = [path for case in load_split(data, 0, test_fraction=TEST_FRACTION).having("test") for path in case.images]
+    choices = "--network", network, "--dims", dims, "--minutes", minutes, "--test-fraction", TEST_FRACTION
     seconds = {
-        "plan": timed("plan", data, "--output", bundle, "--network", network, "--dims", dims, "--minutes", minutes),
+        "plan": timed("plan", data, "--output", bundle, *choices),
         "train": timed("train", bundle, "--minutes", minutes),
         "predict": timed("predict", bundle, *tests, "--output", masks),
         "evaluate": timed("evaluate", masks, data, "--output", scores, "--bundle", bundle),

@@ -38,14 +38,20 @@ def demo(output: Output = Path("demo"), minutes: Annotated[float, Option(help="T
 def plan(
     data: Annotated[Path, Argument(help="A folder of labelled scans.")],
     output: Output,
-    network: Annotated[str, Option(help="phtrans or swin_unet.")] = "phtrans",
+    network: Annotated[
+        str | None, Option(help="phtrans (default), swin_unet, biunet, axial_transunet or pdau_net.")
+    ] = None,
     dims: Annotated[int | None, Option(help="3, or 2 to work slice by slice.")] = None,
     minutes: Annotated[float | None, Option(help="Training time to size for: 30 on a CPU, 240 on a GPU.")] = None,
     device: Device = None,
     pretrained: Annotated[bool, Option(help="Start Swin-UNet from ImageNet weights, where they fit.")] = True,
+    recipe: Annotated[str | None, Option(help="Apply a shipped bundle's recipe, such as biunet_isic2018.")] = None,
+    test_fraction: Annotated[
+        float | None, Option(help="Patients to keep for testing, if the data set has none.")
+    ] = None,
 ) -> None:
     """Measure a data set, and write a bundle that suits it and this machine."""
-    api.plan(data, output, network, dims, minutes, device or "auto", pretrained)
+    api.plan(data, output, network, dims, minutes, device or "auto", pretrained, recipe, test_fraction)
 
 
 @app.command()
@@ -91,7 +97,8 @@ def evaluate(
     tolerance: Annotated[float, Option(help="Of surface Dice, in the convention's unit.")] = 1.0,
 ) -> None:
     """Score masks: Dice, IoU, HD95 and surface Dice for each case and label."""
-    api.score_folder(predictions, truth, output, api.labels_of(bundle) if bundle else None, convention, tolerance)
+    labels, regions = (api.labels_of(bundle), api.regions_of(bundle)) if bundle else (None, None)
+    api.score_folder(predictions, truth, output, labels, convention, tolerance, regions=regions)
 
 
 @app.command()

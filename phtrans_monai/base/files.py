@@ -1,9 +1,11 @@
 """Files that are either whole or absent."""
 
+import csv
+import io
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,17 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    csv.writer(text).writerows([literal(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def literal(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def read_json(path: Path) -> Any:

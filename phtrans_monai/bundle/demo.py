@@ -9,7 +9,7 @@ from ..base.progress import say
 from ..datasets.layouts import read_dataset
 from ..datasets.phantom import write_phantoms
 from ..evaluation.folders import score_folder
-from ..images.nifti import read_image, read_labels
+from ..images.files import read_image, read_labels
 from ..planning.fingerprint import AXES
 from .folder import labels_of, models_folder
 from .jobs import predict, train

@@ -2,6 +2,7 @@
 
 import ast
 from pathlib import Path
+from typing import Any
 
 from ..base.errors import UserError
 from ..base.files import read_json
@@ -22,9 +23,18 @@ def config_path(bundle: str | Path, name: str) -> Path:
 
 def labels_of(bundle: str | Path) -> dict[str, str]:
     """Label values and their names."""
-    config, models = read_json(config_path(bundle, "inference")), models_folder(bundle)
-    labels = (Record.load(models).model if (models / RECORD).exists() else config)["labels"]
+    labels = _setting(bundle, "labels")
     return {value: ast.literal_eval(name[1:]) if name.startswith("$") else name for value, name in labels.items()}
+
+
+def regions_of(bundle: str | Path) -> list[list[int]] | None:
+    """The values that each label covers, if labels overlap."""
+    return _setting(bundle, "regions")
+
+
+def _setting(bundle: str | Path, key: str) -> Any:
+    config, models = read_json(config_path(bundle, "inference")), models_folder(bundle)
+    return (Record.load(models).model if (models / RECORD).exists() else config).get(key)
 
 
 def as_text(text: str) -> str:

@@ -10,6 +10,8 @@ from monai.bundle import ConfigWorkflow
 from ..base.errors import UserError, user_error_in
 from .folder import config_path
 
+PREPROCESS = ["$@train#dataset", "$@validate#dataset"]  # as `run`, this fills the cache and no more
+
 
 def train(bundle: str | Path, **overrides: Any) -> None:
     """Train or resume a bundle. `overrides` are config ids, such as `minutes=10`."""

@@ -13,15 +13,25 @@ from monai.bundle import ConfigParser
 from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.cases import Case, DataSet
+from ..datasets.layouts import read_dataset
 from ..evaluation.metrics import convention_named
 from ..inference.runtime import choose_device
 from ..planning.fingerprint import fingerprint
 from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
-from .flags import checked_parser, config_file, is_monai_command, references, running_workflow
+from .flags import FOLDERS, checked_parser, config_file, is_monai_command, references, running_workflow
 from .folder import models_folder
 
-MODEL_KEYS = ("labels", "patch_size", "mirror_axes", "val_fraction", "network_def", "preprocessing")
+MODEL_KEYS = (
+    "labels",
+    "patch_size",
+    "mirror_axes",
+    "network_def",
+    "preprocessing",
+    "polar",
+    "val_fraction",
+    "test_fraction",
+)
 FINE_TUNING_RATE = 1e-3
 START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
 
@@ -86,7 +96,8 @@ def prepare_evaluation() -> None:
     value = running_workflow().parser.get_parsed_content
     convention_named(value("convention"))
     dataset = value("cases")
-    if not dataset.having("test") and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
+    has_tests = read_dataset(Path(value("dataset_dir"))).having("test")
+    if not has_tests and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
         raise UserError(
             f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
             "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
@@ -116,9 +127,9 @@ def measured(intensity: list[dict[str, Any]], cases: Sequence[Case]) -> list[dic
 
 def make_record(parser: ConfigParser, defaults: dict[str, Any], cases: str | None) -> Record:
     """Record `MODEL_KEYS` and every key that they refer to."""
-    keys = list(MODEL_KEYS)
+    keys = [key for key in MODEL_KEYS if key in parser]
     for key in keys:  # the list grows on the way
-        keys += sorted(references(parser[key]) & parser.get().keys() - {*keys, "device", "bundle_root"})
+        keys += sorted(references(parser[key]) & parser.get().keys() - {*keys, "device", "models_dir", *FOLDERS})
     model = {key: _plain(parser[key]) for key in keys}
     return Record(model, {key: defaults[key] for key in keys if defaults.get(key, model[key]) != model[key]}, cases)
 

@@ -13,22 +13,29 @@ from monai.bundle import ConfigParser
 
 from ..base.files import write_text
 from .folder import as_text
-from .recipes import Settings, read_recipe, recipe_names
+from .recipes import Settings, combine, read_recipe, recipe_names
 
 TEMPLATES = Path(__file__).with_name("templates")
 SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 
 
 def write_bundle(folder: Path, settings: Settings) -> None:
-    """`settings` has `about`, `labels` (foreground values to names), and values for any other config ids."""
+    """`settings` has `about`, `labels` (foreground values to names), any `added` ids, and values for config ids."""
     settings = dict(settings)
+    if "finder" in settings.get("added", {}):
+        shared = {key: settings[key] for key in ("labels", "regions")}
+        write_bundle(
+            folder / "finder", combine(["planned", "short", "pictures", "resized", "regions", "finder"], shared)
+        )
     about = settings.pop("about")
+    added = settings.pop("added", {})
     labels = {0: "background", **settings["labels"]}
     settings["labels"] = {str(value): as_text(name) for value, name in labels.items()}
     model, train, inference, evaluate = (
         yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
         for name in ("model", "train", "inference", "evaluate")
     )
+    model |= added
     evaluate = {key: value for key, value in inference.items() if key != "inference"} | evaluate
     train = _filled(model | train, settings)
     configs = {
@@ -52,7 +59,10 @@ def write_shipped_bundles(folder: str | Path) -> None:
 
 def _filled(template: Settings, settings: Settings) -> Settings:
     parser = ConfigParser(deepcopy(template))
-    parser.update({key: deepcopy(value) for key, value in settings.items() if key.split("#")[0] in template})
+    for key, value in deepcopy(settings).items():
+        job, _, key = key.rpartition(" ")  # "train run" is the `run` of train.json alone
+        if key.split("#")[0] in template and (not job or job in template):
+            parser[key] = value
     return parser.get()
 
 
@@ -90,6 +100,8 @@ def _metadata(about: Settings, train: Settings) -> Settings:
         "intended_use": "Research only; not for diagnosis or treatment",
         "network_data_format": {
             "inputs": {"image": tensor("image", "magnitude", channels) | {"modality": about["modality"]}},
-            "outputs": {"pred": tensor("image", "segmentation", list(train["labels"].values()))},
+            "outputs": {
+                "pred": tensor("image", "segmentation", list(train["labels"].values())[bool(train["regions"]) :])
+            },
         },
     }

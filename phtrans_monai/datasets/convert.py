@@ -5,8 +5,9 @@ from pathlib import Path
 from ..base.errors import UserError
 from ..base.files import write_json
 from ..base.progress import in_parallel
+from ..images.files import read_image, read_labels
 from ..images.geometry import Volume, label_values
-from ..images.nifti import read_image, read_labels, write_volume
+from ..images.nifti import write_volume
 from .cases import Case, DataSet
 
 
@@ -32,4 +33,7 @@ def write_nnunet(dataset: DataSet, folder: Path) -> None:
         "numTraining": len(dataset.having("train", "validation")),
         "file_ending": ".nii.gz",
     }
+    if dataset.regions:
+        regions = dict(zip(dataset.label_names.values(), dataset.regions, strict=True))
+        description |= {"labels": {"background": 0, **regions}, "regions_class_order": list(dataset.label_names)}
     write_json(folder / "dataset.json", description)

@@ -1,6 +1,7 @@
-"""Labels and splits of the public benchmarks, as the PHTrans, nnFormer and Swin-Unet papers use them."""
+"""Labels and splits of the public benchmarks, as their papers use them."""
 
 import re
+from bisect import bisect_left
 
 from .cases import Role
 
@@ -26,6 +27,14 @@ BCV_TEST = (1, 2, 3, 4, 8, 22, 25, 29, 32, 35, 36, 38)
 ACDC_LABELS = {1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
 ACDC_VALIDATION = (89, 90, 91, 93, 94, 96, 97, 98, 99, 100)
 ACDC_TEST = (2, 3, 8, 9, 12, 14, 17, 24, 42, 48, 49, 53, 55, 64, 67, 79, 81, 88, 92, 95)
+
+FUNDUS_LABELS = {128: "optic disc", 255: "optic cup"}
+FUNDUS_REGIONS = [[128, 255], [255]]
+
+# The last frame of each of CVC-ClinicDB's 29 videos. Frames of one video are near copies.
+_LAST_FRAMES = (25, 50, 67, 78, 103, 126, 151, 177, 199, 205, 227, 252, 277, 297, 317,
+                342, 363, 383, 408, 428, 447, 466, 478, 503, 528, 546, 571, 591, 612)  # fmt: skip
+CLINIC_DB_VIDEOS = {str(frame): f"video {bisect_left(_LAST_FRAMES, frame) + 1}" for frame in range(1, 613)}
 
 
 def bcv_role(case: str) -> Role:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..images.nifti import ENDINGS, is_prediction, split_ending
+from ..images.files import ENDINGS, is_picture, is_prediction, split_ending
 from .cases import CHANNEL, LABEL_ENDING, image_files
 from .layouts import LABEL_FOLDERS
 
@@ -20,7 +20,7 @@ def find_scans(inputs: Location | Sequence[Location], output_dir: Location, chan
     protected = {file.resolve() for file in files}
     scans: dict[Path, list[Path]] = {}
     for name, paths in _grouped(files, channels):
-        mask = output / name
+        mask = output / (Path(name).with_suffix(".png") if is_picture(paths[0]) else name)
         if mask in scans:
             raise UserError(
                 f"{scans[mask][0]} and {paths[0]} would both be written to {mask}. "
@@ -49,7 +49,7 @@ def _files(place: Path, output: Path) -> list[Path]:
     else:
         raise UserError(f"There is no file or folder at {place}.")
     if not files:
-        raise UserError(f"No scans at {place}. Looked for files ending in {' or '.join(ENDINGS)}.")
+        raise UserError(f"No scans at {place}. Looked for files ending in {', '.join(ENDINGS)}.")
     return files
 
 
@@ -60,7 +60,8 @@ def _grouped(files: Iterable[Path], channels: int) -> Iterable[tuple[str, list[P
         stem, ending = split_ending(path)
         groups[path.parent, CHANNEL.sub("", stem), ending].append(path)
     for (_, stem, ending), paths in groups.items():
-        if [path.name for path in paths] == [f"{stem}_{index:04}{ending}" for index in range(channels)]:
+        count = channels // 3 if is_picture(paths[0]) else channels
+        if [path.name for path in paths] == [f"{stem}_{index:04}{ending}" for index in range(count)]:
             yield stem + ending, paths
         else:
             yield from ((path.name, [path]) for path in paths)

@@ -5,39 +5,48 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base.errors import UserError
-from .cases import Case, DataSet
+from ..base.progress import listing
+from .cases import DataSet, Role
 from .layouts import read_dataset
 
 FOLDS = 5
 
 
-def split(dataset: DataSet, val_fraction: float, fold: int | None = None) -> DataSet:
-    """Choose the validation patients. Test cases stay test cases.
+def split(dataset: DataSet, val_fraction: float, fold: int | None = None, test_fraction: float = 0) -> DataSet:
+    """Choose the test and validation patients, by their names alone.
 
-    Without a `fold`, a data set's own validation cases are kept; failing those, `val_fraction` of the patients are
-    held out. The choice depends on their names alone.
+    A data set's own test cases are kept; failing those, `test_fraction` of the patients are held out. The same goes
+    for validation cases and `val_fraction` of the rest, unless a `fold` is asked for.
     """
-    cases = dataset.having("train", "validation")
-    patients = sorted({case.patient for case in cases}, key=lambda name: hashlib.sha256(name.encode()).digest())
-    if not patients:
+    patients = {case.patient for case in dataset.having("train", "validation")}
+    order = sorted(patients, key=lambda name: hashlib.sha256(name.encode()).digest())
+    if not order:
         raise UserError("The data set has only test cases. Put the training cases in imagesTr/ and labelsTr/.")
+    tests = 0 if dataset.having("test") else _share(test_fraction, order)
+    roles: dict[str, Role] = dict.fromkeys(order[:tests], "test")
+    order = order[tests:]
     if fold is not None:
-        if fold not in range(FOLDS) or len(patients) < FOLDS:
+        if fold not in range(FOLDS) or len(order) < FOLDS:
             raise UserError(
-                f"Cannot make fold {fold} from {len(patients)} patient(s): folds run from 0 to {FOLDS - 1} "
+                f"Cannot make fold {fold} from {len(order)} patient(s): folds run from 0 to {FOLDS - 1} "
                 f"and need at least {FOLDS} patients."
             )
-        held = set(patients[fold::FOLDS])
-    elif dataset.having("validation"):
-        return dataset
-    else:
-        held = set(patients[: min(round(val_fraction * len(patients)), len(patients) - 1)])
+        roles |= dict.fromkeys(order, "train")
+        roles |= dict.fromkeys(order[fold::FOLDS], "validation")
+    elif not dataset.having("validation"):
+        roles |= dict.fromkeys(order[: _share(val_fraction, order)], "validation")
+    if shared := patients & {case.patient for case in dataset.having("test")}:
+        raise UserError(
+            f"{listing(sorted(shared))}: among both the training and the test cases. Keep a patient in one."
+        )
+    return replace(dataset, cases=[replace(case, role=roles.get(case.patient, case.role)) for case in dataset.cases])
 
-    def assigned(case: Case) -> Case:
-        return replace(case, role="validation" if case.patient in held else "train")
 
-    return replace(dataset, cases=[*map(assigned, cases), *dataset.having("test", "unused")])
+def load_split(
+    dataset_dir: str | Path, val_fraction: float, fold: int | None = None, test_fraction: float = 0, source: str = ""
+) -> DataSet:
+    return split(read_dataset(Path(dataset_dir), source), val_fraction, fold, test_fraction)
 
 
-def load_split(dataset_dir: str | Path, val_fraction: float, fold: int | None = None, source: str = "") -> DataSet:
-    return split(read_dataset(Path(dataset_dir), source), val_fraction, fold)
+def _share(fraction: float, patients: list[str]) -> int:
+    return min(round(fraction * len(patients)), len(patients) - 1)

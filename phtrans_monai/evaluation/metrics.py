@@ -12,6 +12,7 @@ from ..base.errors import UserError, suggest
 from ..images.geometry import Box, bounding_box
 
 METRICS = ("dice", "iou", "hd95", "surface_dice")
+PIXEL_METRICS = ("accuracy", "precision", "recall", "f1", "miou")
 STATUSES = ("found", "missed", "spurious", "absent")
 
 
@@ -75,6 +76,22 @@ def score_case(
             values = (overlap, overlap, None if overlap is None else empty_hd95, overlap)
         scores[name] = dict(zip(METRICS, values, strict=True), status=status)
     return scores
+
+
+def pixel_scores(predicted: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
+    """The `PIXEL_METRICS` of two masks. mIoU is the mean of the foreground's IoU and the background's."""
+    hits, found, wanted = (int(np.count_nonzero(mask)) for mask in (predicted & true, predicted, true))
+    if not found + wanted:
+        return dict.fromkeys(PIXEL_METRICS)
+    errors = found + wanted - 2 * hits
+    rest = true.size - hits - errors
+    return {
+        "accuracy": 1 - errors / true.size,
+        "precision": hits / max(1, found),
+        "recall": hits / max(1, wanted),
+        "f1": 2 * hits / (found + wanted),
+        "miou": (hits / (hits + errors) + (rest / (rest + errors) if rest + errors else 1)) / 2,
+    }
 
 
 def dice_scores(prediction: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:

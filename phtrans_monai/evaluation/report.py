@@ -1,8 +1,6 @@
 """The scores of many cases: their means, as files and as a table for the terminal."""
 
-import csv
-import io
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,12 +9,19 @@ from jinja2 import Environment, StrictUndefined
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..base.files import write_json, write_text
-from .metrics import METRICS, STATUSES, convention_named
+from ..base.files import write_csv, write_json, write_text
+from .metrics import METRICS, PIXEL_METRICS, STATUSES, convention_named
 
 Scores = Mapping[str, Any]
 Summary = dict[str, Any]
 
+HEADINGS = dict(
+    zip(
+        (*METRICS, *PIXEL_METRICS),
+        ("Dice", "IoU", "HD95 ({unit})", "Surface Dice", "Accuracy", "Precision", "Recall", "F1", "mIoU"),
+        strict=True,
+    )
+)
 FAULTS = ("missed", "spurious")
 
 
@@ -41,17 +46,18 @@ def summarise(
 def write_report(summary: Summary, folder: Path) -> None:
     """Write `metrics.json`, `metrics.csv` and `report.html`."""
     write_json(folder / "metrics.json", summary)
-    write_text(folder / "metrics.csv", _csv(summary))
+    write_csv(folder / "metrics.csv", _rows(summary))
     write_text(folder / "report.html", _html(summary))
 
 
 def score_table(summary: Summary) -> Table:
     """One row for each label, and their mean."""
-    headings = [*_headings(summary), *map(str.capitalize, FAULTS)]
+    shown = ("dice", "iou", "precision", "recall") if "f1" in summary["mean"] else METRICS  # all would not fit
+    headings = [*_headings(summary, shown), *map(str.capitalize, FAULTS)]
     table = Table("Label", *(Column(heading, justify="right") for heading in headings), caption=_caption(summary))
 
     def cells(scores: Scores) -> list[str]:
-        return [*_figures(scores), *(str(scores[fault]) for fault in FAULTS)]
+        return [*_figures(scores, shown), *(str(scores[fault]) for fault in FAULTS)]
 
     for name, scores in summary["labels"].items():
         table.add_row(Text(name), *cells(scores))
@@ -61,7 +67,8 @@ def score_table(summary: Summary) -> Table:
 
 
 def _means(scores: Collection[Scores]) -> dict[str, float | None]:
-    known = {metric: [score[metric] for score in scores if score[metric] is not None] for metric in METRICS}
+    metrics = [metric for metric in HEADINGS if any(metric in score for score in scores)]
+    known = {metric: [score[metric] for score in scores if score[metric] is not None] for metric in metrics}
     return {metric: fmean(values) if values else None for metric, values in known.items()}
 
 
@@ -69,12 +76,13 @@ def _counts(scores: Collection[Scores]) -> dict[str, int]:
     return {status: sum(score["status"] == status for score in scores) for status in STATUSES}
 
 
-def _headings(summary: Summary) -> list[str]:
-    return ["Dice", "IoU", f"HD95 ({summary['unit']})", "Surface Dice"]
+def _headings(summary: Summary, metrics: Iterable[str] = HEADINGS) -> list[str]:
+    return [HEADINGS[key].format(unit=summary["unit"]) for key in metrics if key in summary["mean"]]
 
 
-def _figures(scores: Scores) -> list[str]:
-    return ["–" if scores[key] is None else format(scores[key], ".2f" if key == "hd95" else ".4f") for key in METRICS]
+def _figures(scores: Scores, metrics: Iterable[str] = HEADINGS) -> list[str]:
+    shown = [key for key in metrics if key in scores]
+    return ["–" if scores[key] is None else format(scores[key], ".2f" if key == "hd95" else ".4f") for key in shown]
 
 
 def _caption(summary: Summary) -> str:
@@ -86,19 +94,12 @@ def _caption(summary: Summary) -> str:
     ) + "".join(f"; {len(summary[key])} {text}" for key, text in remarks.items() if summary.get(key))
 
 
-def _csv(summary: Summary) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["case", "label", *METRICS, "status"])
+def _rows(summary: Summary) -> Iterator[list[Any]]:
+    columns = [*summary["mean"], "status"]
+    yield ["case", "label", *columns]
     for case, result in summary["cases"].items():
         for name, scores in result["labels"].items():
-            writer.writerow([_literal(case), _literal(name), *(scores[key] for key in (*METRICS, "status"))])
-    return text.getvalue()
-
-
-def _literal(name: str) -> str:
-    """A name that no spreadsheet takes for a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+            yield [case, name, *(scores[key] for key in columns)]
 
 
 def _html(summary: Summary) -> str:

@@ -1,5 +1,6 @@
 """Voxels with their place in the world, and the operations that move no voxel in it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -58,6 +59,10 @@ class Volume:
         corner = [side.start for side in box]
         return Volume(self.data[:, *box], self.affine @ from_matvec(np.eye(3), corner))
 
+    def cut(self, corner: np.ndarray, size: Sequence[int]) -> "Volume":
+        """A copy of a box that may reach beyond the volume."""
+        return Volume(cut(self.data, corner, size), self.affine @ from_matvec(np.eye(3), corner))
+
     def turned(self, turn: np.ndarray) -> "Volume":
         """A view with flipped and permuted axes. Row i of `turn` is (where axis i goes, its direction)."""
         data = np.flip(self.data, tuple(1 + np.flatnonzero(turn[:, 1] < 0)))
@@ -91,10 +96,22 @@ class Volume:
         return Volume(volume.data, grid.affine)
 
 
+def cut(array: np.ndarray, corner: np.ndarray, size: "Sequence[int] | np.ndarray") -> np.ndarray:
+    """A box of (channels, *grid), with zeros where it lies outside."""
+    start, stop = np.maximum(corner, 0), np.minimum(corner + size, array.shape[1:])
+    box = np.zeros((len(array), *size), array.dtype)
+    box[:, *map(slice, start - corner, stop - corner)] = array[:, *map(slice, start, stop)]
+    return box
+
+
 def label_values(labels: Volume) -> set[int]:
     """The values of a label map, other than 0."""
     flat = labels.data.ravel("K")
     return set(np.flatnonzero(np.bincount(flat[flat > 0])).tolist())
+
+
+def nonzero_box(image: Volume) -> Box:
+    return bounding_box(np.logical_or.reduce(image.data))
 
 
 def is_thick(spacing: np.ndarray) -> bool:
@@ -103,7 +120,7 @@ def is_thick(spacing: np.ndarray) -> bool:
 
 def bounding_box(mask: np.ndarray) -> Box:
     """The smallest box around the true voxels, or the whole array if there is none."""
-    profiles = (mask.any(axis=tuple(np.delete(range(mask.ndim), axis))) for axis in range(mask.ndim))
+    profiles = (np.ravel(mask.any(axis=tuple(np.delete(range(mask.ndim), axis)))) for axis in range(mask.ndim))
     return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in profiles)
 
 

@@ -21,3 +21,14 @@ def keep_largest(labels: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndar
             largest = np.bincount(parts[mask[box]]).argmax()
             labels[box][mask[box] & (parts != largest)] = 0
     return labels
+
+
+def solid_regions(labels: np.ndarray, values: Sequence[int], regions: Sequence[Sequence[int]]) -> np.ndarray:
+    """Make each region of a picture one piece without holes, and paint them with `values`, outermost first."""
+    result, box = np.zeros_like(labels), bounding_box(labels > 0)
+    for value, region in zip(values, regions, strict=True):
+        largest = keep_largest(np.isin(labels[box], region).astype(np.uint8), [[1]])
+        around = [other for other, outer in zip(values, regions, strict=True) if value in outer]
+        free = np.isin(labels[box], [0, *region, *around])  # a hole that is another structure stays
+        result[box][ndimage.binary_fill_holes(largest[..., 0])[..., None] & free] = value
+    return result

@@ -41,7 +41,7 @@ class Predictor(SupervisedEvaluator):
         self.dataset, self.postprocessing = dataset, postprocessing
         self.failures: list[UserError] = []
 
-    def run(self, global_epoch: int = 1) -> None:
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.failures = []
         with progress_bar() as self.bar:
             self.task = self.bar.add_task("Segmenting", total=len(self.dataset))

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from ..base.errors import UserError
 from ..planning.machine import free_memory
+from ..transforms.polar import from_polar, to_polar
 from .runtime import autocast, channels_last
 
 Network = Callable[[Tensor], Tensor]
@@ -41,7 +42,7 @@ class SlidingWindow(Inferer):
         if not 0 <= self.overlap < 1:
             raise UserError(f"`overlap` is {self.overlap}, but must be at least 0 and below 1.")
 
-    def __call__(self, inputs: Tensor, network: Network) -> Tensor:  # type: ignore[override]
+    def __call__(self, inputs: Tensor, network: Network) -> Tensor:
         """(batch, channels, *grid) to (batch, classes, *grid)."""
         image, shape = inputs.as_subclass(Tensor), inputs.shape[2:]
         roi = window_size(self.roi_size, len(shape))
@@ -64,7 +65,7 @@ class SlidingWindow(Inferer):
             if total is None:
                 total = _zeros([len(image), *padded, logits.shape[1]], image.device).movedim(-1, 1)
             for (index, box, lines), window in zip(batch, logits.to(total.device), strict=True):
-                weight = reduce(torch.mul, torch.meshgrid(lines, indexing="ij"))
+                weight = reduce(torch.mul, torch.meshgrid(*lines, indexing="ij"))
                 total[index, :, *box].addcmul_(window, weight.to(total.device))
         if total is None or not checksum.isfinite():
             raise UserError("The network's output is not finite. Check the weights or, on a GPU, set `amp` to False.")
@@ -87,6 +88,17 @@ class SlidingWindow(Inferer):
             for flips in (flips for count in range(len(axes)) for flips in combinations(axes, count + 1)):
                 logits = logits + network(windows.flip(flips)).flip(flips)
         return (logits / 2 ** len(axes) if axes else logits).reshape(*logits.shape[:2], *size)
+
+
+@dataclass
+class PolarWindow(SlidingWindow):
+    """Show the network each window in its polar form, unless `polar` is False, and map the logits back."""
+
+    polar: bool = True
+
+    def _mirrored(self, network: Network, windows: Tensor) -> Tensor:
+        around = (lambda maps: from_polar(network(channels_last(to_polar(maps))))) if self.polar else network
+        return super()._mirrored(around, windows)
 
 
 def window_size(size: Sequence[int], dims: int = 3) -> list[int]:

@@ -1,13 +1,13 @@
 """Each network's arguments for a pyramid and a size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from ..networks import PHTrans, SwinUNet
+from ..networks import AxialTransUNet, BiUNet, PDAUNet, PHTrans, SwinUNet
 from .grids import Pyramid
 
 SWIN_TINY_WIDTH = 96
@@ -21,10 +21,11 @@ class Size:
     voxels: int
     batch: int
     levels: int
-    width: int
     rate: float
+    width: int = 0
     widest: int = 0
     thorough: bool = False
+    arguments: dict[str, Any] = field(default_factory=dict)
 
 
 def _phtrans(pyramid: Pyramid, size: Size) -> dict[str, Any]:
@@ -60,7 +61,14 @@ def _swin_unet(pyramid: Pyramid, size: Size) -> dict[str, Any]:
     }
 
 
+def _as_listed(_: Pyramid, size: Size) -> dict[str, Any]:
+    return size.arguments
+
+
 ARCHITECTURES: dict[str, tuple[type[nn.Module], Callable[[Pyramid, Size], dict[str, Any]]]] = {
     "phtrans": (PHTrans, _phtrans),
     "swin_unet": (SwinUNet, _swin_unet),
+    "biunet": (BiUNet, _as_listed),
+    "axial_transunet": (AxialTransUNet, _as_listed),
+    "pdau_net": (PDAUNet, _as_listed),
 }

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ..base.errors import UserError
 from ..base.progress import in_parallel
 from ..datasets.cases import Case
-from ..images.geometry import bounding_box, is_thick
-from ..images.nifti import read_grid, read_image, read_labels
+from ..images.files import is_picture, read_grid, read_image, read_labels
+from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
 AIR = -900  # HU
@@ -26,6 +27,7 @@ class CasePrint:
     spacing: np.ndarray
     extent: np.ndarray  # of all labels together, in mm
     volumes: dict[int, float]  # of each label value, in mm³
+    object_size: float  # in a picture, the median area of the labels' connected parts, in pixels; else 0
     lowest: np.ndarray  # intensity of each channel
     samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
 
@@ -35,6 +37,7 @@ class Fingerprint:
     cases: Sequence[CasePrint]
     modalities: Sequence[str]
     coarsest_first: bool
+    pictures: bool = False
 
     @property
     def values(self) -> list[int]:
@@ -80,7 +83,7 @@ def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Finger
                 f"{case.images[0]} has {len(measured.lowest)} channel(s), but {cases[0].images[0]} has "
                 f"{len(prints[0].lowest)}. Every case needs the same channels."
             )
-    result = Fingerprint(prints, modalities, coarsest_first)
+    result = Fingerprint(prints, modalities, coarsest_first, is_picture(cases[0].images[0]))
     if not 0 < len(result.values) < MOST_CLASSES:
         raise UserError(
             f"The label files in {cases[0].label.parent} hold {len(result.values)} values besides 0, but training "
@@ -90,8 +93,12 @@ def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Finger
 
 
 def _measure(case: Case, coarsest_first: bool) -> CasePrint:
-    image = read_image(case.images)
-    labels = read_labels(case.label).aligned(image.grid, case.label, case.images[0])
+    labels = read_labels(case.label)
+    if is_picture(case.label):  # its pixels would not change the plan, and are slow to decode
+        image = Volume(np.broadcast_to(np.True_, (3 * len(case.images), *labels.grid.shape)), labels.affine)
+    else:
+        image = read_image(case.images)
+        labels = labels.aligned(image.grid, case.label, case.images[0])
     image, labels = (volume.oriented(AXES, coarsest_first) for volume in (image, labels))
     spacing = image.grid.spacing
     around = bounding_box(labels.data[0] > 0)
@@ -99,10 +106,17 @@ def _measure(case: Case, coarsest_first: bool) -> CasePrint:
     values, counts = np.unique(labels.data[0][around][inside], return_counts=True)
     voxels = image.data[:, *around][:, inside]
     return CasePrint(
-        shape=np.array(image.cropped(bounding_box(image.data.any(axis=0))).grid.shape),
+        shape=np.array(image.cropped(nonzero_box(image)).grid.shape),
         spacing=spacing,
         extent=inside.shape * spacing * inside.any(),
         volumes=dict(zip(values.tolist(), (counts * spacing.prod()).tolist(), strict=True)),
-        lowest=image.data.min(axis=(1, 2, 3)),
+        object_size=_object_size(inside) if is_picture(case.label) else 0,
+        lowest=image.data.min(axis=(1, 2, 3)).astype(float),
         samples=np.random.default_rng(0).choice(voxels, SAMPLES if voxels.size else 0, axis=1),
     )
+
+
+def _object_size(mask: np.ndarray) -> float:
+    """The size of the object that holds the median labelled pixel, so that specks do not count."""
+    sizes = np.bincount(ndimage.label(mask[0])[0][mask[0]])
+    return float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) if mask.any() else 0

@@ -52,9 +52,12 @@ def target_spacing(prints: Fingerprint, dims: int, voxels: int) -> np.ndarray:
     return moving.round(3)
 
 
-def pyramid(prints: Fingerprint, spacing: np.ndarray, voxels: int, levels: int) -> Pyramid:
-    """The median scan, cut along its longest side in mm down to `voxels`, and halved towards cubic voxels."""
-    whole = np.median([(case.shape * case.spacing)[-len(spacing) :] for case in prints.cases], axis=0) / spacing
+def median_shape(prints: Fingerprint, spacing: np.ndarray) -> np.ndarray:
+    return np.median([(case.shape * case.spacing)[-len(spacing) :] for case in prints.cases], axis=0) / spacing
+
+
+def pyramid(whole: np.ndarray, spacing: np.ndarray, voxels: int, levels: int) -> Pyramid:
+    """The shape `whole`, cut along its longest side in mm down to `voxels`, and halved towards cubic voxels."""
     patch = whole.copy()
     while patch.prod() > voxels:
         patch[(patch * spacing * (patch > 2 * SMALLEST_GRID)).argmax()] -= 1

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 
 from ..base.errors import UserError, suggest
 from .architectures import ARCHITECTURES, Size
 from .fingerprint import Fingerprint
-from .grids import pyramid, target_spacing
+from .grids import median_shape, pyramid, target_spacing
 from .machine import activation_bytes, free_memory, operations_per_second
+from .views import crop_size, tile_spacing
 
 MEMORY_SHARE = 0.5  # of free memory for activations in float32; mixed precision needs less
 
@@ -21,19 +23,29 @@ MEMORY_SHARE = 0.5  # of free memory for activations in float32; mixed precision
 class Plan:
     network: type[torch.nn.Module]
     arguments: dict[str, Any]
-    spacing: list[float]
+    spacing: list[float] | None  # None: pictures are resized to the patch
+    crop: int | None  # around the object, which a first stage finds
     patch: list[int]
     batch: int
     size: Size
 
 
 def sizes_of(network: str, dims: int) -> list[Size]:
-    table = yaml.safe_load(Path(__file__).with_name("sizes.yaml").read_bytes())
-    if network not in table:
-        raise UserError(f"There is no network called '{network}'. {suggest(network, table)}")
-    if dims not in table[network]:
-        raise UserError(f"Networks have 2 or 3 dimensions, not {dims}.")
-    return [Size(**row) for row in table[network][dims]]
+    table = _table(network)
+    if dims not in table:
+        raise UserError(f"`dims` is {dims}, but {network} has {' or '.join(map(str, table))} dimensions.")
+    return [Size(**row) for row in table[dims]]
+
+
+def dimensions_of(network: str) -> list[int]:
+    return list(_table(network))
+
+
+def _table(network: str) -> dict[int, Any]:
+    tables = yaml.safe_load(Path(__file__).with_name("sizes.yaml").read_bytes())
+    if network not in tables:
+        raise UserError(f"There is no network called '{network}'. {suggest(network, tables)}")
+    return tables[network]
 
 
 def make_plan(prints: Fingerprint, network: str, dims: int, minutes: float, device: torch.device) -> Plan:
@@ -45,10 +57,19 @@ def make_plan(prints: Fingerprint, network: str, dims: int, minutes: float, devi
 
 def _sized(prints: Fingerprint, name: str, dims: int, size: Size) -> Plan:
     network, arguments = ARCHITECTURES[name]
-    spacing = target_spacing(prints, dims, size.voxels)
-    levels = pyramid(prints, spacing, size.voxels, size.levels)
+    crop = crop_size(prints) if prints.pictures and name == "pdau_net" else None
+    if prints.pictures:
+        spacing = None if crop else tile_spacing(prints, size.voxels)
+    else:
+        spacing = target_spacing(prints, dims, size.voxels)
+    if spacing is None:
+        levels = pyramid(np.full(2, float(math.isqrt(size.voxels))), np.ones(2), size.voxels, size.levels)
+    else:
+        levels = pyramid(median_shape(prints, spacing), spacing, size.voxels, size.levels)
     batch = size.batch * min(4, max(1, size.voxels // math.prod(levels.patch)))  # small scans leave room for more
-    return Plan(network, arguments(levels, size), spacing.tolist(), levels.patch, batch, size)
+    return Plan(
+        network, arguments(levels, size), None if spacing is None else spacing.tolist(), crop, levels.patch, batch, size
+    )
 
 
 def _batch_bytes(plan: Plan, prints: Fingerprint) -> int:

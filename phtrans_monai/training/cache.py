@@ -68,6 +68,7 @@ def _places(label: np.ndarray) -> np.ndarray:
 
 def _key(sample: Mapping[str, Any], transform: Compose) -> str:
     paths = [Path(path).resolve() for path in (*ensure_tuple(sample["image"]), sample["label"])]
+    paths += sorted(paths[-1].glob("*"))  # a label may be a folder of masks
     try:
         files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
     except OSError as error:

@@ -12,7 +12,7 @@ from torch import nn
 from ..base.errors import UserError
 from ..base.files import atomic
 from ..base.progress import say
-from ..networks import SwinUNet, load_imagenet, read_state, transfer
+from ..networks import load_imagenet, read_state, transfer
 from .record import BEST_WEIGHTS, CHECKPOINT, WEIGHTS, Record
 from .trainer import Trainer
 
@@ -48,8 +48,6 @@ class Checkpoints:
         elif self.init_from:
             say(transfer(trainer.network, read_state(self.init_from), self.init_from))
         elif self.pretrained:
-            if not isinstance(trainer.network, SwinUNet):
-                raise UserError("`pretrained` takes ImageNet Swin weights, which fit only Swin-UNet. See `init_from`.")
             say(load_imagenet(trainer.network, self.pretrained))
 
     def save(self, trainer: Trainer) -> None:

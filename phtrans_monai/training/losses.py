@@ -1,9 +1,10 @@
-"""Dice with cross-entropy, and deep supervision."""
+"""Dice with cross-entropy for classes and for regions, and deep supervision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from monai.losses import DiceLoss
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -42,17 +43,44 @@ class DiceCELoss(nn.Module):
         return self.lambda_dice * (1 - dice.mean()) - self.lambda_ce * log_hit.mean()
 
 
-class DeepSupervisionLoss(nn.Module):
-    """`loss` on each output, finest first, against labels shrunk to it. The weights halve, and sum to one."""
+class RegionLoss(nn.Module):
+    """Sigmoid Dice and binary cross-entropy, with one output for each of the overlapping `regions`.
 
-    def __init__(self, loss: nn.Module) -> None:
+    A region lists label values, and `values` gives the label value of each class.
+    """
+
+    members: Tensor
+
+    def __init__(
+        self,
+        regions: Sequence[Sequence[int]],
+        values: Sequence[int],
+        batch: bool = False,
+        squared_pred: bool = False,
+        lambda_bce: float = 1.0,
+    ) -> None:
         super().__init__()
-        self.loss = loss
+        self.members = torch.tensor([[value in region for region in regions] for value in values]).float()
+        self.dice, self.lambda_bce = DiceLoss(sigmoid=True, batch=batch, squared_pred=squared_pred), lambda_bce
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        self.members = self.members.to(logits.device)
+        logits, masks = logits.float(), self.members[target[:, 0].long()].movedim(-1, 1)
+        return self.dice(logits, masks) + self.lambda_bce * functional.binary_cross_entropy_with_logits(logits, masks)
+
+
+class DeepSupervisionLoss(nn.Module):
+    """`loss` on each output, finest first, against labels shrunk to it. Weights fall by `decay` and sum to one."""
+
+    def __init__(self, loss: nn.Module, decay: float = 0.5) -> None:
+        super().__init__()
+        self.loss, self.decay = loss, decay
 
     def forward(self, outputs: Tensor | Sequence[Tensor], target: Tensor) -> Tensor:
         outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        weights = [self.decay**level for level in range(len(outputs))]
         terms = [
-            self.loss(logits, functional.interpolate(target, logits.shape[2:], mode="nearest-exact")) / 2**level
-            for level, logits in enumerate(outputs)
+            self.loss(logits, functional.interpolate(target, logits.shape[2:], mode="nearest-exact")) * weight
+            for logits, weight in zip(outputs, weights, strict=True)
         ]
-        return torch.stack(terms).sum() / (2 - 2 ** (1 - len(terms)))
+        return torch.stack(terms).sum() / sum(weights)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +48,7 @@ class Recomputation:
         if self.parts == 1:
             return forward(images)
         *earlier, last = images.tensor_split(self.parts)
-        outputs = [*(checkpoint(forward, part, use_reentrant=False) for part in earlier), forward(last)]
+        outputs: list[Any] = [*(checkpoint(forward, part, use_reentrant=False) for part in earlier), forward(last)]
         if isinstance(outputs[0], Tensor):
             return torch.cat(outputs)
         return [torch.cat(level) for level in zip(*outputs, strict=True)]

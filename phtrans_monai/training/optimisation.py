@@ -13,6 +13,7 @@ from ..inference.runtime import half_precision
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al. 2024) for hidden matrices and kernels, and AdamW for the rest.
 
+    Hidden are all but the output layers and the first that the network defines.
     Updates are scaled to the size of AdamW's, so one rate serves both. `torch.optim.Muon` takes no kernels, and
     works in bfloat16, which most CPUs only emulate.
     """
@@ -73,3 +74,13 @@ class WarmupDecay:
 
     def __call__(self, progress: float) -> float:
         return min(1.0, 0.01 + progress / self.warmup, (1 - progress) / self.decay)
+
+
+@dataclass
+class CosineDecay:
+    """Fall to the share `floor` of the rate."""
+
+    floor: float
+
+    def __call__(self, progress: float) -> float:
+        return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * progress)) / 2

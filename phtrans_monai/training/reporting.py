@@ -66,10 +66,15 @@ class TensorBoard:
         self.writer.flush()
 
     def overlay(self, validator: Engine) -> None:
-        case, logits = validator.state.batch, validator.state.output["pred"]  # type: ignore[call-overload, index]
+        case, logits = validator.state.batch, validator.state.output["pred"]  # type: ignore[index]
         image, truth, spacing = (case[key][0].numpy() for key in ("image", "label", "spacing"))  # type: ignore[index]
-        masks = {"truth": truth[0], "prediction": best_class(logits)[0].astype(np.uint8)}
-        figure = draw_overlay(image[0], masks, spacing, self.names)
+        masks = {"truth": truth[0], "prediction": best_class(logits, len(self.names) + 1)[0].astype(np.uint8)}
+        if len(truth[0]) == 1:  # a picture
+            figure = draw_overlay(
+                image[:, 0].mean(0), {k: mask[0] for k, mask in masks.items()}, spacing[1:], self.names
+            )
+        else:
+            figure = draw_overlay(image[0], masks, spacing, self.names)
         self.writer.add_figure("validation/overlay", figure, validator.state.epoch)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from ..images.geometry import cut
 from ..inference.sliding_window import window_size
 from .cache import CachedDataset
 
@@ -59,12 +60,4 @@ class PatchLoader:
             voxel = rng.choice(places[places[:, 0] == rng.choice(np.unique(places[:, 0]))])[1:]
             corner = np.where(room > 0, np.clip(voxel - patch // 2, low, high), corner)
         corner -= (source - patch) // 2
-        return [_cut(array, corner, source).reshape(-1, *self.source_size) for array in (image, label)]
-
-
-def _cut(array: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """A box of (channels, *grid), with zeros where it lies outside."""
-    start, stop = np.maximum(corner, 0), np.minimum(corner + size, array.shape[1:])
-    box = np.zeros((len(array), *size), array.dtype)
-    box[:, *map(slice, start - corner, stop - corner)] = array[:, *map(slice, start, stop)]
-    return box
+        return [cut(array, corner, source).reshape(-1, *self.source_size) for array in (image, label)]

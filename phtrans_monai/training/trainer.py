@@ -64,7 +64,7 @@ class Trainer(SupervisedTrainer):
         self.losses: list[Tensor] = []  # of this epoch
         self.steps_run, self.step_seconds, self.finished = 0, 0.0, False
         arguments = device, max_epochs or 2**31, train_data_loader, network, optimizer, loss_function, epoch_length
-        super().__init__(*arguments, inferer=inferer, decollate=False)  # type: ignore[arg-type]
+        super().__init__(*arguments, inferer=inferer, decollate=False)
         self.add_event_handler(Events.EPOCH_STARTED, self.losses.clear)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._review)
         self._register_handlers(train_handlers)

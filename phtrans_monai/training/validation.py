@@ -27,12 +27,13 @@ INTACT = 0.98  # Dice that every true mask must keep under it
 class ValidationDice(Metric):
     """Mean Dice on the network's grid. It also finds where keeping the largest component raises the score.
 
-    As in nnU-Net, that is tried on all labels as one structure, and then on each label. It is ruled out for a label
-    that fewer than two cases have, or whose true masks it would damage.
+    As in nnU-Net, that is tried on all labels as one structure, and then on each label unless they overlap.
+    It is ruled out for a label that fewer than two cases have, or whose true masks it would damage.
     """
 
-    def __init__(self, values: Sequence[int]) -> None:
+    def __init__(self, values: Sequence[int], regions: Sequence[Sequence[int]] | None = None) -> None:
         self.values = values
+        self.regions = [[values.index(value) for value in region] for region in regions or []]
         super().__init__(output_transform=lambda output: (output["pred"], output["label"]))
 
     def reset(self) -> None:
@@ -41,14 +42,19 @@ class ValidationDice(Metric):
 
     def update(self, output: Any) -> None:
         count = len(self.values)
-        whole, each = [range(1, count)], [[index] for index in range(1, count)]
+        whole, each = [range(1, count)], [] if self.regions else [[index] for index in range(1, count)]
         for prediction, truth in zip(
-            best_class(output[0]).astype(np.uint8), output[1][:, 0].cpu().numpy(), strict=True
+            best_class(output[0], count).astype(np.uint8), output[1][:, 0].cpu().numpy(), strict=True
         ):
             firsts = prediction, keep_largest(prediction, whole)
             trials = [(first, keep_largest(first, each)) for first in firsts]
-            self.scores.append([[dice_scores(trial, truth, count) for trial in pair] for pair in trials])
-            self.intact.append([dice_scores(keep_largest(truth, groups), truth, count) for groups in (whole, each)])
+            self.scores.append([[self._dice(trial, truth) for trial in pair] for pair in trials])
+            self.intact.append([self._dice(keep_largest(truth, groups), truth) for groups in (whole, each)])
+
+    def _dice(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        if not self.regions:
+            return dice_scores(prediction, truth, len(self.values))
+        return np.concatenate([dice_scores(np.isin(prediction, r), np.isin(truth, r), 2) for r in self.regions])
 
     def completed(self, engine: Engine, name: str) -> None:
         engine.state.metrics.update(self.compute())
@@ -61,7 +67,7 @@ class ValidationDice(Metric):
         whole = bool(safe[0].all() and gains.mean() > GAIN and gains.min() > -GAIN)
         before, after = means[int(whole)]
         each = safe[1] & ((after - before).filled(0) > GAIN)
-        groups = [list(self.values[1:])] * whole + [[self.values[1 + index]] for index in np.flatnonzero(each)]
+        groups = [list(self.values[1:])] * whole + [[self.values[1 + index]] for index in np.flatnonzero(each).tolist()]
         dice = np.ma.where(each, after, before).mean()
         return {"val_dice": 0.0 if dice is np.ma.masked else float(dice), "keep_largest": groups}
 

@@ -1,4 +1,4 @@
-"""nnU-Net's changes of intensity, applied to a batch on the device that holds it."""
+"""nnU-Net's changes of intensity, and changes of colour, applied to a batch on the device that holds it."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from monai.transforms import RandomizableTrait, Transform
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
@@ -96,3 +97,36 @@ class RandInvertedGammad(RandGammad):
 
     def change(self, channel: Tensor, amount: float) -> Tensor:
         return -super().change(-channel, amount)
+
+
+@dataclass
+class RandColourd(Transform, RandomizableTrait):
+    """Turn an RGB sample's colours about the grey axis by up to `hue` degrees, and scale their saturation."""
+
+    prob: float
+    hue: float
+    saturation: Sequence[float]
+
+    def __call__(self, data: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        grey = np.full((3, 3), 1 / 3)
+        for sample in data["image"]:
+            if len(sample) == 3 and uniform() < self.prob:
+                turn = Rotation.from_rotvec([uniform(-self.hue, self.hue) / np.sqrt(3)] * 3, degrees=True).as_matrix()
+                matrix = torch.from_numpy(grey + uniform(*self.saturation) * (turn - grey))
+                sample.copy_(torch.tensordot(matrix.to(sample, non_blocking=True), sample, dims=1))
+        return data
+
+
+@dataclass
+class RandShadingd(Transform, RandomizableTrait):
+    """Scale all channels of a sample by one factor in `contrast`, and add one amount of up to ± `brightness`."""
+
+    prob: float
+    contrast: Sequence[float]
+    brightness: float
+
+    def __call__(self, data: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        for sample in data["image"]:
+            if uniform() < self.prob:
+                sample.mul_(uniform(*self.contrast)).add_(uniform(-self.brightness, self.brightness))
+        return data

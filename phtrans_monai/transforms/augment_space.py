@@ -24,7 +24,8 @@ class RandSpatiald(Transform, RandomizableTrait):
     """Cut a patch of `patch_size` from the middle of each (batch, channels, *source_size) sample, moved at random.
 
     One entry in `degrees` keeps rotation and scaling in the plane of the last two axes; three give the largest
-    angle about each axis. `turn_prob` is the chance of a random number of quarter-turns in that plane.
+    angle about each axis. `turn_prob` is the chance of a random number of quarter-turns in that plane, and `shift` the
+    largest displacement as a share of the patch.
     """
 
     patch_size: Sequence[int]
@@ -35,6 +36,7 @@ class RandSpatiald(Transform, RandomizableTrait):
     scale_prob: float = 0.0
     turn_prob: float = 0.0
     mirror_axes: Sequence[int] = ()
+    shift: float = 0.0
 
     @property
     def source_size(self) -> list[int]:
@@ -45,6 +47,7 @@ class RandSpatiald(Transform, RandomizableTrait):
         angles = np.linspace(0, largest, 16)[:, None]
         across = np.array([np.delete(patch, axis).max() for axis in range(moving)])
         reach = (patch * np.cos(angles) + across * np.sin(angles)).max(axis=0) * max(1.0, *self.scale)
+        reach += 2 * self.shift * patch
         return [*self.patch_size[:-moving], *(patch + 2 * np.ceil((reach - patch) / 2)).astype(int).tolist()]
 
     def __call__(self, data: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -53,6 +56,8 @@ class RandSpatiald(Transform, RandomizableTrait):
 
     def _move(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
         matrix = self._draw()
+        if self.shift:
+            image, label = self._shifted(image, label, len(matrix))
         if np.array_equal(matrix, np.eye(len(matrix))):
             margins = [(have - want) // 2 for have, want in zip(image.shape[1:], self.patch_size, strict=True)]
             middle = [slice(margin, margin + want) for margin, want in zip(margins, self.patch_size, strict=True)]
@@ -61,6 +66,10 @@ class RandSpatiald(Transform, RandomizableTrait):
             image, label = warp(image, label, matrix, self.patch_size, self.classes)
         flips = [axis + 1 for axis in self.mirror_axes if uniform() < 0.5]
         return image.flip(flips), label.flip(flips)
+
+    def _shifted(self, image: Tensor, label: Tensor, moving: int) -> tuple[Tensor, Tensor]:
+        steps = [round(uniform(-self.shift, self.shift) * size) for size in self.patch_size[-moving:]]
+        return image.roll(steps, list(range(-moving, 0))), label.roll(steps, list(range(-moving, 0)))
 
     def _draw(self) -> np.ndarray:
         angles = np.zeros(3)

@@ -7,17 +7,20 @@ from torch import Tensor
 
 from ..base.errors import UserError, suggest
 
-SCHEMES = ("ct", "zscore", "minmax")
+SCHEMES = ("ct", "fixed", "zscore", "minmax")
 
 
 def normalise(channel: Tensor, rule: Mapping[str, Any]) -> Tensor:
     """Apply one entry of a bundle's `intensity`.
 
-    "ct" clips to `clip` and then uses the fixed `mean` and `std`; "zscore" and "minmax" use the scan's own values.
+    "ct" clips to `clip` and then uses a given `mean` and `std`, as "fixed" does. "zscore" and "minmax" use the
+    scan's own values.
     """
     match rule:
         case {"scheme": "ct", "clip": [low, high], "mean": offset, "std": scale}:
             channel = channel.clamp(low, high)
+        case {"scheme": "fixed", "mean": offset, "std": scale}:
+            pass
         case {"scheme": "ct"}:
             raise UserError("The CT scheme has no `clip`, `mean` and `std` yet. Training measures them.")
         case {"scheme": "zscore"}:

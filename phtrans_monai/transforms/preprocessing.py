@@ -15,11 +15,12 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import Transform
 from monai.utils import ensure_tuple
+from torch.nn import functional
 
 from ..base.errors import UserError
 from ..base.progress import listing
-from ..images.geometry import MOST_VOXELS, Grid, Volume, bounding_box, times
-from ..images.nifti import read_image, read_labels
+from ..images.files import read_image, read_labels
+from ..images.geometry import MOST_VOXELS, Grid, Volume, nonzero_box, times
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
 
@@ -46,11 +47,11 @@ class LoadImaged(Transform):
                 "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and frames as one file each."
             )
         meta = {"filename_or_obj": str(paths[0]), "original_affine": image.affine, "spatial_shape": image.grid.shape}
-        loaded = {"image": _tensor(image, meta)}
+        loaded = {"image": as_tensor(image, meta)}
         if "label" in data:
             path = Path(data["label"])
             labels = read_labels(path).aligned(image.grid, path, paths[0])
-            loaded["label"] = _tensor(Volume(self._classes(labels.data, path), labels.affine), meta)
+            loaded["label"] = as_tensor(Volume(self._classes(labels.data, path), labels.affine), meta)
         return {**data, **loaded}
 
     def _classes(self, labels: np.ndarray, path: Path) -> np.ndarray:
@@ -76,7 +77,7 @@ class Reorientd(Transform):
     coarsest_first: bool = False
 
     def __call__(self, data: Sample) -> Sample:
-        return _both(data, lambda volume: volume.oriented(self.axes, self.coarsest_first))
+        return change_both(data, lambda volume: volume.oriented(self.axes, self.coarsest_first))
 
 
 @dataclass
@@ -84,19 +85,21 @@ class CropNonzerod(Transform):
     """Cut away the margin in which every channel is zero."""
 
     def __call__(self, data: Sample) -> Sample:
-        box = bounding_box(_volume(data["image"]).data.any(axis=0))
-        return _both(data, lambda volume: volume.cropped(box))
+        box = nonzero_box(as_volume(data["image"]))
+        return change_both(data, lambda volume: volume.cropped(box))
 
 
 @dataclass
 class Resampled(Transform):
     """Resize to `spacing` in mm or, on axes where it is given, to `size`. An axis with neither stays as it is.
 
-    Images take a cubic spline and labels a linear one. Across thick slices both take the nearest slice.
+    Images take a cubic spline and labels a linear one. Across thick slices both take the nearest slice. With
+    `antialias`, slices are low-pass filtered as they shrink, which photographs need.
     """
 
     spacing: Sequence[float | None] = (None, None, None)
     size: Sequence[int | None] = (None, None, None)
+    antialias: bool = False
 
     def __call__(self, data: Sample) -> Sample:
         source = grid_of(data["image"])
@@ -110,12 +113,17 @@ class Resampled(Transform):
                 f"{MOST_VOXELS:,}. Its header gives a spacing of {times(source.spacing)} mm; check the units."
             )
         target = source.resized(shape)
-        image = resize_image(data["image"].as_tensor(), shape, spline_orders(3, source, target)).numpy()
-        arrays = {"image": image}
+        image = data["image"].as_tensor()
+        if self.antialias:
+            image = functional.interpolate(image, shape[1:], mode="bicubic", antialias=True)
+        arrays = {"image": resize_image(image, shape, spline_orders(3, source, target)).numpy()}
         if "label" in data:
-            labels = _volume(data["label"]).data[0]
+            labels = as_volume(data["label"]).data[0]
             arrays["label"] = resize_labels(labels, shape, spline_orders(1, source, target))[None]
-        return {**data, **{key: _tensor(Volume(array, target.affine), data[key].meta) for key, array in arrays.items()}}
+        return {
+            **data,
+            **{key: as_tensor(Volume(array, target.affine), data[key].meta) for key, array in arrays.items()},
+        }
 
 
 @dataclass
@@ -134,15 +142,15 @@ def grid_of(tensor: MetaTensor) -> Grid:
     return Grid(tuple(tensor.shape[1:]), tensor.affine.numpy())
 
 
-def _volume(tensor: MetaTensor) -> Volume:
+def as_volume(tensor: MetaTensor) -> Volume:
     return Volume(tensor.as_tensor().numpy(), tensor.affine.numpy())
 
 
-def _tensor(volume: Volume, meta: Mapping[str, Any]) -> MetaTensor:
+def as_tensor(volume: Volume, meta: Mapping[str, Any]) -> MetaTensor:
     data = volume.data.copy() if min(volume.data.strides) < 0 else volume.data  # torch has no negative strides
     return MetaTensor(torch.from_numpy(data), meta={**meta, "affine": torch.from_numpy(volume.affine)})
 
 
-def _both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
+def change_both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
     keys = data.keys() & {"image", "label"}
-    return {**data, **{key: _tensor(change(_volume(data[key])), data[key].meta) for key in keys}}
+    return {**data, **{key: as_tensor(change(as_volume(data[key])), data[key].meta) for key in keys}}

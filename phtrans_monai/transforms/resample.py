@@ -18,7 +18,7 @@ def spline_orders(order: int, *grids: Grid) -> list[int]:
     """`order` for each axis, but nearest neighbour across the slices of the first anisotropic grid."""
     for grid in grids:
         spacing = grid.spacing
-        if spacing.max() > ANISOTROPIC * spacing.min():
+        if spacing.max() > ANISOTROPIC * spacing.min() and min(grid.shape) > 1:
             coarsest = np.isclose(spacing, spacing.max())
             return [0 if coarse and coarsest.sum() == 1 else order for coarse in coarsest]
     return [order] * 3
@@ -29,7 +29,9 @@ def resize_matrix(old: int, new: int, order: int) -> Tensor:
     """The (new, old) matrix that resizes a line, keeping its outer edges in place and repeating its end values."""
     places = (np.arange(new) + 0.5) * old / new - 0.5
     if order == 0:
-        matrix = np.eye(old)[np.floor(places + 0.5).astype(int)]
+        matrix = np.floor(places[:, None] + 0.5) == np.arange(old)
+    elif order == 1:
+        matrix = np.maximum(0, 1 - np.abs(places.clip(0, old - 1)[:, None] - np.arange(old)))
     else:
         columns = [ndimage.map_coordinates(impulse, [places], order=order, mode="nearest") for impulse in np.eye(old)]
         matrix = np.stack(columns, axis=1)

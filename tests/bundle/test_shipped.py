@@ -34,10 +34,10 @@ def shrunk(name):
 def test_the_committed_bundles_are_the_writers_output(shipped, tmp_path):
     write_shipped_bundles(tmp_path)
     written, committed = (
-        {path.relative_to(root): path.read_text() for part in ("configs", "docs") for path in root.glob(f"*/{part}/*")}
+        {path.relative_to(root): path.read_text() for part in ("configs", "docs") for path in root.glob(f"**/{part}/*")}
         for root in (tmp_path, shipped)
     )
-    assert len(written) == 8 * 6
+    assert len(written) == (11 + 1) * 6  # one holds a finder
     assert written == committed, "run `make bundles`"
 
 
@@ -49,7 +49,14 @@ def test_metadata_meets_the_model_zoos_schema(shipped, shared, name):
 
 @pytest.mark.parametrize(
     ("name", "published"),  # less the two coarsest heads of PHTrans, which have no weight in its loss
-    [("phtrans_bcv", 36_432_636 - 2 * 4368), ("phtrans_acdc", 35_696_700 - 2 * 1248), ("swin_unet2d_bcv", 27_168_900)],
+    [
+        ("phtrans_bcv", 36_432_636 - 2 * 4368),
+        ("phtrans_acdc", 35_696_700 - 2 * 1248),
+        ("swin_unet2d_bcv", 27_168_900),
+        ("biunet_isic2018", 28_101_250),
+        ("axial_transunet_kvasir", 15_704_561),
+        ("pdau_net_drishti", 9_393_530),
+    ],
 )
 def test_paper_bundles_have_the_published_size(shipped, name, published):
     parser = monai.bundle.ConfigParser(json.loads((shipped / name / "configs/inference.json").read_text()))
@@ -58,7 +65,7 @@ def test_paper_bundles_have_the_published_size(shipped, name, published):
 
 
 @pytest.mark.slow
-@every_bundle
+@pytest.mark.parametrize("name", [name for name in recipe_names() if name.endswith(("bcv", "acdc"))])
 def test_each_bundle_trains_predicts_and_evaluates(shipped, shared, phantoms, tmp_path, name):
     bundle = shutil.copytree(shipped / name / "configs", tmp_path / name / "configs").parent
     data = phantoms if "bcv" in name else shared / "data/ACDC"

@@ -6,7 +6,7 @@ import pytest
 
 from phtrans_monai import UserError, find_scans, load_split
 from phtrans_monai.datasets.layouts import read_dataset
-from phtrans_monai.images.nifti import write_labels
+from phtrans_monai.images.files import write_labels
 
 
 def touch(folder, *names):
@@ -32,6 +32,11 @@ def test_real_acdc_and_decathlon(shared):
     hippocampus = load_split(shared / "data/Task04_Hippocampus", 0.1)
     assert roles(hippocampus) == {"train": 150, "validation": 17, "test": 41}
     assert hippocampus.label_names == {1: "Anterior", 2: "Posterior"}
+
+
+def test_pictures_and_masks_side_by_side(tmp_path):
+    [case] = read_dataset(touch(tmp_path, "a.jpg", "a_segmentation.png", "a_superpixels.png")).cases
+    assert (case.images[0].name, case.label.name) == ("a.jpg", "a_segmentation.png")
 
 
 def test_acdc_as_downloaded(tmp_path):
@@ -108,3 +113,13 @@ def test_only_earlier_predictions_are_overwritten(tmp_path, save):
             find_scans(tmp_path / "imagesTs", tmp_path / output, 1)
     with pytest.raises(UserError, match="would both be written"):
         find_scans([tmp_path / "imagesTs", tmp_path / "more"], tmp_path / "out", 1)
+
+
+def test_clinicdbs_frames_stay_with_their_video(tmp_path):
+    touch(
+        tmp_path / "CVC-ClinicDB", *(f"{kind}/{n}.tif" for kind in ("Original", "Ground Truth") for n in range(1, 613))
+    )
+    dataset = load_split(tmp_path, 0.1, test_fraction=0.2)
+    role = {int(case.id): case.role for case in dataset.cases}
+    assert len({case.patient for case in dataset.having("test")}) == 6
+    assert all(len({role[n] for n in frames}) == 1 for frames in (range(1, 26), range(26, 51), range(592, 613)))

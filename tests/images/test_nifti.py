@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.images.nifti import read_grid, read_image, read_labels, write_labels
+from phtrans_monai.images.files import read_grid, read_image, read_labels, write_labels
 
 NOISE = np.random.default_rng(0).normal(size=(9, 8, 7)).astype(np.float32)
 

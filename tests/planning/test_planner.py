@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.planning import planner
 from phtrans_monai.planning.fingerprint import CasePrint, Fingerprint, fingerprint
-from phtrans_monai.planning.grids import pyramid, target_spacing
+from phtrans_monai.planning.grids import median_shape, pyramid, target_spacing
 from phtrans_monai.planning.machine import activation_bytes
 
 CPU = torch.device("cpu")
@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 def prints(shape, spacing, label_mm3=1e4):
     shape, spacing = np.array(shape), np.array(spacing, float)
-    case = CasePrint(shape, spacing, shape * spacing / 2, {1: label_mm3}, np.zeros(1), np.zeros((1, 1)))
+    case = CasePrint(shape, spacing, shape * spacing / 2, {1: label_mm3}, 0, np.zeros(1), np.zeros((1, 1)))
     return Fingerprint([case], ["MRI"], coarsest_first=False)
 
 
@@ -37,7 +37,7 @@ def test_ct_statistics_come_from_labelled_voxels(phantoms):
 
 def test_bcv_gets_the_papers_plan():
     spacing = target_spacing(BCV, 3, 48 * 192 * 192)
-    levels = pyramid(BCV, spacing, 48 * 192 * 192, levels=6)
+    levels = pyramid(median_shape(BCV, spacing), spacing, 48 * 192 * 192, levels=6)
     assert (spacing.tolist(), levels.patch, levels.window) == ([3, 0.76, 0.76], [48, 192, 192], [6, 6, 6])
     assert levels.strides == [[1, 2, 2], [2, 2, 2], [2, 2, 2], [2, 2, 2], [1, 2, 2]]
     assert levels.kernels == [[1, 3, 3]] + [[3, 3, 3]] * 5

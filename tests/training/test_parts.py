@@ -96,7 +96,9 @@ def test_a_small_scan_lies_whole_in_its_patch_and_workers_give_the_same_batches(
     loader = p.PatchLoader(dataset, 2, [24] * 3, [30] * 3, 0.5, seed=0, num_workers=1, start=7)
     batch = next(iter(loader))
     assert torch.equal(batch["image"], loader[7]["image"])
-    assert batch["image"][..., 3:27, 3:27, 3:27].sum().item() == pytest.approx(2 * dataset[0]["image"].sum().item(), rel=1e-5)
+    assert batch["image"][..., 3:27, 3:27, 3:27].sum().item() == pytest.approx(
+        2 * dataset[0]["image"].sum().item(), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,3 +118,12 @@ def test_the_largest_component_is_kept_only_for_a_gain(truth, predicted, groups)
     assert metric.compute()["keep_largest"] == []  # one case proves nothing
     metric.update((logits, torch.tensor([[[truth]]])))
     assert metric.compute() == {"val_dice": 1.0, "keep_largest": groups}
+
+
+def test_the_region_loss_follows_its_formula():
+    logits, target = torch.randn(2, 2, 6, 5), torch.randint(3, (2, 1, 6, 5)).byte()
+    masks, prob = torch.cat([target > 0, target == 2], dim=1).float(), logits.sigmoid()
+    dice = 2 * (prob * masks).sum((2, 3)) / (prob.square() + masks).sum((2, 3))
+    bce = -(masks * prob.log() + (1 - masks) * (1 - prob).log()).mean()
+    loss = p.RegionLoss([[128, 255], [255]], [0, 128, 255], squared_pred=True, lambda_bce=0.5)
+    torch.testing.assert_close(loss(logits, target), 1 - dice.mean() + bce / 2)

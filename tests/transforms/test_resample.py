@@ -34,7 +34,7 @@ def test_thick_slices_are_picked_and_not_blended():
     [((3, 0.76, 0.76), [0, 3, 3]), ((1, 5, 1), [3, 0, 3]), ((2, 1, 1), [3] * 3), ((4, 4, 1), [3] * 3)],
 )
 def test_only_a_lone_coarse_axis_takes_the_nearest_slice(spacing, orders):
-    assert spline_orders(3, Grid((1, 1, 1), np.diag([*spacing, 1]))) == orders
+    assert spline_orders(3, Grid((9, 9, 9), np.diag([*spacing, 1]))) == orders
 
 
 @given(shapes, shapes)

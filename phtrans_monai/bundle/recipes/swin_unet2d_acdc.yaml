@@ -1,4 +1,4 @@
-parts: [swin_unet, acdc, swin_unet_2d]
+parts: [swin_unet, acdc, resized, swin_unet_2d]
 about:
   name: Swin-UNet for ACDC
   description: Swin-UNet, slice by slice, for the cardiac MRI of ACDC.

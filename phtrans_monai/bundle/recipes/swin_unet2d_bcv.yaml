@@ -1,4 +1,4 @@
-parts: [swin_unet, bcv, swin_unet_2d]
+parts: [swin_unet, bcv, resized, swin_unet_2d]
 about:
   name: Swin-UNet for BCV
   description: Swin-UNet, slice by slice, for eight abdominal organs of BCV (BTCV, Synapse), with the paper's recipe.

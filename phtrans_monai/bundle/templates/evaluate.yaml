@@ -13,6 +13,7 @@ scores:
   truth: "@dataset_dir"
   output: "@output_dir"
   labels: "@labels"
+  regions: "@regions"
   convention: "@convention"
   tolerance: "@tolerance"
   only: $[case.id for case in @held_out]

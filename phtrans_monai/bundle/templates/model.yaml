@@ -9,6 +9,7 @@ device: $phtrans_monai.choose_device()
 amp: true
 labels: null
 label_values: $[int(value) for value in @labels]
+regions: null
 intensity: null
 spacing: null
 patch_size: null
@@ -17,7 +18,7 @@ network_def:
   _target_: null
   spatial_dims: $len(@patch_size)
   in_channels: $len(@intensity)
-  out_channels: $len(@labels)
+  out_channels: $len(@regions or @labels)
   img_size: "@patch_size"
 preprocessing:
   _target_: Compose

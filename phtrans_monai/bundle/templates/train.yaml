@@ -3,6 +3,7 @@ output_dir: $str(@bundle_root) + '/logs/' + @models_dir.name
 cache_dir: $str(@bundle_root) + '/cache'
 dataset_source: ""
 val_fraction: 0.1
+test_fraction: 0
 epochs: 1000
 minutes: null
 steps_per_epoch: 250
@@ -18,6 +19,7 @@ cases:
   _target_: phtrans_monai.load_split
   dataset_dir: "@dataset_dir"
   val_fraction: "@val_fraction"
+  test_fraction: "@test_fraction"
   fold: "@fold"
   source: "@dataset_source"
 network: $phtrans_monai.place(@network_def, @device)
@@ -106,7 +108,7 @@ validate:
   dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@validate#dataset"}
   inferer: {_target_: phtrans_monai.SlidingWindow, roi_size: "@patch_size", overlap: 0.5, amp: "@amp"}
   key_metric:
-    val_dice: {_target_: phtrans_monai.ValidationDice, values: "@label_values"}
+    val_dice: {_target_: phtrans_monai.ValidationDice, values: "@label_values", regions: "@regions"}
   handlers:
     - {_target_: phtrans_monai.TensorBoard, log_dir: "@output_dir", labels: "@labels"}
   evaluator:

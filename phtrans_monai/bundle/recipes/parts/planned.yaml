@@ -1,6 +1,5 @@
 # What learns best in a given time, for any data set.
 about:
-  name: Planned segmentation model
   task: Segmentation
   description: A network and its preprocessing, planned for one data set and time budget.
 epochs: null

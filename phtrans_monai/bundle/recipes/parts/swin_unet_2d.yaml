@@ -1,8 +1,6 @@
 # The Swin-Unet paper's recipe: whole slices, resized to the patch.
-spacing: [null, null, null]
 patch_size: [224, 224]
 preprocessing#transforms#2#_disabled_: true
-preprocessing#transforms#3#size: $[None, *@patch_size]
 network_def#in_channels: 3
 network_def#patch_size: 4
 network_def#window: 7

@@ -1,0 +1,54 @@
+"""The first stage of PDAU-net++: a small bundle inside the bundle, which finds the object to crop around."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.bundle import ConfigParser, ConfigWorkflow
+from nibabel.affines import apply_affine
+
+from ..base.progress import say
+from ..inference.components import keep_largest
+from ..transforms.focus import centroid
+from .folder import config_path
+from .jobs import PREPROCESS, train
+
+SHARE = 0.12  # of a time budget; a run of fixed length gives both stages the same steps
+
+
+@dataclass
+class Finder:
+    """The bundle `bundle`, with its weights in `models_dir`."""
+
+    bundle: Path
+    models_dir: Path
+    device: str | torch.device
+
+    def train(self, epochs: int | None, minutes: float | None, **settings: Any) -> None:
+        length: dict[str, Any] = {"epochs": epochs} if epochs else {"minutes": SHARE * (minutes or 0)}
+        say("Stage 1 of 2: the finder.")
+        train(self.bundle, **self._places(), **settings, run=PREPROCESS)  # which its small share of time need not cover
+        train(self.bundle, **self._places(), **settings, **length, started=time.time())
+        say("Stage 2 of 2: the segmenter.")
+
+    def __call__(self, path: Path) -> np.ndarray:
+        """The centroid, in the world, of the largest object that it finds or, failing that, of its best guess."""
+        preprocessing, inferer, network = map(self._parser.get_parsed_content, ("preprocessing", "inferer", "network"))
+        image = preprocessing({"image": path})["image"]
+        with torch.inference_mode():
+            logits = inferer(image.as_tensor()[None].to(self.device), network)[0].amax(dim=0).cpu().numpy()
+        found = keep_largest((logits >= min(0, logits.max())).astype(np.uint8), [[1]])
+        return apply_affine(image.affine.numpy(), centroid(found > 0))
+
+    def _places(self) -> dict[str, Any]:
+        return {"bundle_root": self.bundle, "models_dir": self.models_dir, "device": self.device}
+
+    @cached_property
+    def _parser(self) -> ConfigParser:
+        workflow = ConfigWorkflow(str(config_path(self.bundle, "inference")), **self._places())
+        workflow.initialize()
+        return workflow.parser

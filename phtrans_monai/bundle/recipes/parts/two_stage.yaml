@@ -1,0 +1,45 @@
+# PDAU-net++'s method: find the object, crop around it, equalise, and segment the polar form.
+added:
+  crop_size: 512
+  polar: true
+  cup_to_disc: true
+  finder_bundle: $phtrans_monai.bundle_folder() / 'finder'
+  finder:
+    _target_: phtrans_monai.Finder
+    bundle: "@finder_bundle"
+    models_dir: $@models_dir / 'finder'
+    device: "@device"
+preprocessing#transforms:
+  - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values"}
+  - {_target_: phtrans_monai.Reorientd, axes: SAL}
+  - {_target_: phtrans_monai.CropAroundd, size: "@crop_size", locate: "@finder"}
+  - {_target_: phtrans_monai.Resampled, size: "$[None, *@patch_size]", antialias: true}
+  - {_target_: phtrans_monai.Claheed, clip_limit: 2, tiles: 8}
+  - {_target_: phtrans_monai.Normalised, intensity: "@intensity"}
+mirror_axes: [1]
+train#spatial#degrees: [30]
+train#spatial#scale: [0.88, 1.12]
+train#spatial#shift: 0.03 # the finder is never exact
+train#augmentation#transforms:
+  - "@train#spatial"
+  - {_target_: phtrans_monai.RandColourd, prob: 0.5, hue: 20, saturation: [0.7, 1.3]}
+  - {_target_: phtrans_monai.RandShadingd, prob: 0.5, contrast: [0.75, 1.25], brightness: 0.25}
+  - {_target_: phtrans_monai.Polard, _disabled_: $not @polar}
+validate#inferer#_target_: phtrans_monai.PolarWindow
+validate#inferer#polar: "@polar"
+inferer#_target_: phtrans_monai.PolarWindow
+inferer#polar: "@polar"
+postprocessing#transforms:
+  - {_target_: phtrans_monai.Restored, values: "@label_values"}
+  - {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
+  - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
+  - _target_: phtrans_monai.SaveRatiosd
+    _disabled_: $not @cup_to_disc
+    output_dir: "@output_dir"
+    values: "@label_values"
+train run:
+  - >-
+    $@finder.train(@epochs, @minutes, steps_per_epoch=@steps_per_epoch if @epochs else None, dataset_dir=@dataset_dir,
+    val_fraction=@val_fraction, test_fraction=@test_fraction, fold=@fold, seed=@seed, amp=@amp, cache_dir=@cache_dir,
+    output_dir=str(@output_dir) + '/finder')
+  - $@train#trainer.run()
