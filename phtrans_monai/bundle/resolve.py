@@ -64,8 +64,6 @@ def prepare_training() -> None:
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
         parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
     parser["record"] = record
-    counts = [len(dataset.having(role)) for role in ("train", "validation", "test")]
-    say("{} cases to train on, {} to validate on, and {} kept for testing.".format(*counts))
     torch.manual_seed(value("seed"))
 
 

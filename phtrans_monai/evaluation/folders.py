@@ -58,7 +58,7 @@ def score_folder(
     scores, errors = zip(*in_parallel(scorer, list(pairs.values()), "Scoring"), strict=True)
     summary = summarise(dict(zip(pairs, scores, strict=True)), convention, tolerance)
     if all(map(is_picture, true.values())):
-        summary["unit"] = "pixels"
+        summary["unit"] = "px"
     if any(errors):
         summary["cup_to_disc_error"] = {key: fmean(error[key] for error in errors) for key in RATIOS}
     tests = [case.id for case in dataset.having("test")] if dataset else []

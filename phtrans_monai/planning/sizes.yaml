@@ -4,7 +4,7 @@
 #   width    of the first stage           widest   stage of PHTrans
 #   arguments  the network's, where they do not follow from the patch
 #   thorough nnU-Net's full augmentation, dropout and deep supervision, which pay only in long runs
-# On a short budget many small steps of a small network win. The thorough sizes follow the papers and are untuned.
+# On a short budget many small steps of a small network win. Rows from a `work` of 1500 on are untuned.
 phtrans:
   3:
     - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.006}

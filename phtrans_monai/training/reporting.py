@@ -12,6 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ..base.overlay import draw_overlay
 from ..base.progress import progress_bar, say
+from ..datasets.cases import DataSet
 from ..transforms.restore import best_class
 from .trainer import Trainer
 
@@ -19,7 +20,11 @@ from .trainer import Trainer
 class ShowProgress:
     """A bar over the whole run, and a line for each epoch."""
 
+    def __init__(self, cases: DataSet) -> None:
+        self.counts = [len(cases.having(role)) for role in ("train", "validation", "test")]
+
     def attach(self, trainer: Trainer) -> None:
+        say("{} cases to train on, {} to validate on, and {} kept for testing.".format(*self.counts))
         self.bar = progress_bar()
         self.task = self.bar.add_task("Training", total=1)
         trainer.add_event_handler(Events.STARTED, lambda: trainer.cleanup.enter_context(self.bar))

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 
 import jsonschema
@@ -124,3 +125,18 @@ def test_imported_weights_need_statistics_and_then_predict(shipped, phantoms, tm
     assert nibabel.load(tmp_path / "out" / scan.name).shape == nibabel.load(scan).shape
     with pytest.raises(p.UserError, match="would replace"):
         p.train(bundle, dataset_dir=phantoms)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fixture", "name"), [("phtrans_bcv_2022_04", "phtrans_bcv"), ("swin_unet_tiny", "swin_unet2d_bcv")]
+)
+def test_the_authors_checkpoints_fit_their_bundles(shipped, shared, phantoms, tmp_path, fixture, name):
+    bundle = shutil.copytree(shipped / name / "configs", tmp_path / "bundle/configs").parent
+    state = runpy.run_path(str(shared / "parity/weights.py"))["state_dict"](fixture)
+    torch.save({"state_dict": {key: torch.from_numpy(array) for key, array in state.items()}}, tmp_path / "authors.pth")
+    p.import_weights(tmp_path / "authors.pth", bundle, phantoms)
+    workflow = monai.bundle.ConfigWorkflow(config(bundle, "inference"))
+    workflow.initialize()
+    classifier = workflow.parser.get_parsed_content("network").classifiers.levels[0]
+    np.testing.assert_array_equal(classifier.weight.detach(), list(state.values())[-1])

@@ -73,7 +73,7 @@ train:
   inferer: {_target_: SimpleInferer}
   handlers:
     - {_target_: phtrans_monai.Validation, validator: "@validate#evaluator", interval: "@val_interval"}
-    - {_target_: phtrans_monai.ShowProgress}
+    - {_target_: phtrans_monai.ShowProgress, cases: "@cases"}
     - {_target_: phtrans_monai.TensorBoard, log_dir: "@output_dir", labels: "@labels"}
     - _target_: phtrans_monai.Checkpoints
       folder: "@models_dir"
