@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -95,8 +96,8 @@ def _description(path: Path) -> tuple[dict[int, str], list[str], list[list[int]]
         else:
             names = {int(value): name for name, value in labels.items()}
         channels = description.get("channel_names") or description.get("modality") or {}
-        modalities = [str(channels[key]) for key in sorted(channels, key=int)]
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        modalities = [normalize("NFKC", str(channels[key])).strip(" .") for key in sorted(channels, key=int)]
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise UserError(
             f'{path} should give labels as in "labels": {{"background": 0, "liver": 1}}, and channels as in '
             '"channel_names": {"0": "CT"}. Regions also need one value each in "regions_class_order".'
@@ -109,7 +110,7 @@ def _description(path: Path) -> tuple[dict[int, str], list[str], list[list[int]]
                 f"In {path}, the region {region} must hold its own value in `regions_class_order`, and otherwise only "
                 "those of later regions. List regions from the outermost to the innermost."
             )
-    return {value: name for value, name in names.items() if value}, modalities, regions
+    return {value: names[value] for value in (names if regions else sorted(names)) if value}, modalities, regions
 
 
 def _bcv(folder: Path) -> DataSet:

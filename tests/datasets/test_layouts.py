@@ -67,7 +67,7 @@ def test_nnunet_channels_numbered_cases_and_litter(tmp_path):
         "labelsTr/amos_0001.nii",
         "labelsTr/amos_0002.nii",
     )
-    description = {"labels": {"background": 0, "liver": 1}, "channel_names": {"1": "PET", "0": "CT"}}
+    description = {"labels": {"background": 0, "liver": 1}, "channel_names": {"1": "PET", "0": " CT "}}
     (tmp_path / "dataset.json").write_text(json.dumps(description), encoding="utf-8-sig")
     dataset = read_dataset(tmp_path)
     assert [path.name for path in dataset.cases[1].images] == ["amos_0002_0000.NII.GZ", "amos_0002_0001.NII.GZ"]
