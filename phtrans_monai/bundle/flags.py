@@ -82,7 +82,7 @@ def checked_parser() -> ConfigParser:
     parser, known = workflow.parser, config_file("train") | config_file("inference") | config_file("evaluate")
     config = parser.get()
     if config.keys() & {"help", "h"}:
-        flags = [key for key in known if key in config and (key in RULES or not isinstance(known[key], dict | list))]
+        flags = [key for key in (*PATHS, "device", *RULES) if key in config]
         print(
             f"Flags: {' '.join(f'--{key}' for key in flags)}\nAny config id is a flag too, such as --loss#loss#batch."
         )

@@ -65,7 +65,7 @@ def plan(
             say("The labels are not one small object in a picture, so the crop and the polar form are left out.")
         scale = f"at a spacing of {times(result.spacing)}" if result.spacing else "of whole pictures"
         say(
-            f"Planned a {dims}D {result.network.__name__} for {minutes:g} minutes on {chosen}: {len(facts['labels'])} "
+            f"Planned a {dims}D {result.network.__name__} for {minutes:g} min on {chosen}: {len(facts['labels'])} "
             f"label(s), batches of {result.batch}, patches of {times(result.patch)} "
             f"{f'from crops of {result.crop} pixels' if result.crop else scale}."
         )
