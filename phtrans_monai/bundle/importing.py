@@ -1,5 +1,6 @@
 """Bringing a checkpoint from the authors' code into a bundle."""
 
+from copy import deepcopy
 from pathlib import Path
 
 from monai.bundle import ConfigParser
@@ -22,8 +23,8 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
     imported = (folder / RECORD).exists() and Record.load(folder).cases is None
     if (folder / CHECKPOINT).exists() or ((folder / WEIGHTS).exists() and not imported):
         raise UserError(f"{folder} holds a trained model. Move it away, or import into a copy of the bundle.")
-    defaults = read_json(config_path(bundle, "train")) | read_json(config_path(bundle, "inference"))
-    parser = ConfigParser(read_json(config_path(bundle, "train")))
+    train, inference = (read_json(config_path(bundle, name)) for name in ("train", "inference"))
+    parser = ConfigParser(deepcopy(train))
     state, arguments = convert_authors(read_state(file))
     if parser["network_def#_target_"].endswith("PHTrans"):
         parser.update({f"network_def#{name}": value for name, value in arguments.items()})
@@ -31,7 +32,7 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
     load_imported(network, state, file)
     if data is not None:
         parser["intensity"] = measured(parser["intensity"], read_dataset(Path(data)).having("train"))
-    make_record(parser, defaults, cases=None).save(folder)
+    make_record(parser, train | inference, cases=None).save(folder)
     save_weights(network, folder / WEIGHTS)
     say(f"Wrote {folder / WEIGHTS}.")
     if any(map(needs_statistics, parser["intensity"])):

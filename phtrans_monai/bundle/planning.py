@@ -7,7 +7,7 @@ import numpy as np
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import listing, say
-from ..datasets.cases import DataSet
+from ..datasets.cases import DataSet, named
 from ..datasets.splits import load_split
 from ..images.geometry import times
 from ..inference.runtime import choose_device
@@ -88,4 +88,4 @@ def _labels(dataset: DataSet, prints: Fingerprint) -> Settings:
         return {"labels": dataset.label_names, "regions": dataset.regions}
     if absent := [name for value, name in dataset.label_names.items() if value not in prints.values]:
         say(f"No training case has {listing(absent)}, so the model will not predict that.")
-    return {"labels": {value: dataset.label_names.get(value, f"label {value}") for value in prints.values}}
+    return {"labels": named(prints.values, dataset.label_names)}

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -66,6 +66,11 @@ class DataSet:
         raise UserError("The data set has neither test nor validation cases, so there is nothing to score.")
 
 
+def named(values: Iterable[int], names: Mapping[int, str]) -> dict[int, str]:
+    """Label values in order, each with its name or, failing that, its number."""
+    return {value: names.get(value, f"label {value}") for value in sorted(values)}
+
+
 def case_id(path: Path) -> str:
     """The part of a name that an image and its label share: 0001 for img0001 and label0001, x for x and x_gt."""
     if path.is_dir():  # the masks of one picture
@@ -90,12 +95,12 @@ def image_files(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 def by_case(paths: Iterable[Path]) -> dict[str, Path]:
-    named = [(case_id(path), path) for path in paths]
-    for name, count in Counter(name for name, _ in named).items():
+    ids = [(case_id(path), path) for path in paths]
+    for name, count in Counter(name for name, _ in ids).items():
         if count > 1:
-            twins = " and ".join(str(path) for other, path in named if other == name)
+            twins = " and ".join(str(path) for other, path in ids if other == name)
             raise UserError(f"{twins} are the same case, '{name}'. Rename or remove one.")
-    return dict(named)
+    return dict(ids)
 
 
 def pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -> list[Case]:

@@ -8,7 +8,7 @@ from ..base.progress import in_parallel
 from ..images.files import read_image, read_labels
 from ..images.geometry import Volume, label_values
 from ..images.nifti import write_volume
-from .cases import Case, DataSet
+from .cases import Case, DataSet, named
 
 
 def write_nnunet(dataset: DataSet, folder: Path) -> None:
@@ -26,7 +26,7 @@ def write_nnunet(dataset: DataSet, folder: Path) -> None:
         return len(image.data), label_values(labels)
 
     channels, values = zip(*in_parallel(write, dataset.having("train", "validation", "test"), "Writing"), strict=True)
-    names = {value: dataset.label_names.get(value, f"label {value}") for value in sorted(set().union(*values))}
+    names = named(set().union(*values), dataset.label_names)
     description = {
         "channel_names": dict(enumerate(dataset.modalities or ["unknown"] * channels[0])),
         "labels": {"background": 0, **{name: value for value, name in names.items()}},

@@ -13,7 +13,7 @@ import rich
 
 from ..base.errors import UserError
 from ..base.progress import in_parallel, listing, say
-from ..datasets.cases import CHANNEL, DataSet, by_case, image_files
+from ..datasets.cases import CHANNEL, DataSet, by_case, image_files, named
 from ..datasets.layouts import recognise
 from ..datasets.published import BCV_LABELS, BCV_SCORED
 from ..images.files import is_picture, read_labels
@@ -109,7 +109,7 @@ def _labels_in(pairs: Collection[tuple[Path, Path]], dataset: DataSet | None) ->
         return known
     paths = [path for pair in pairs for path in pair]
     present = in_parallel(lambda path: label_values(read_labels(path)), paths, "Finding labels")
-    return {value: known.get(value, f"label {value}") for value in sorted(set(known).union(*present))}
+    return named(set(known).union(*present), known)
 
 
 def _pairs(

@@ -27,7 +27,7 @@ class CasePrint:
     spacing: np.ndarray
     extent: np.ndarray  # of all labels together, in mm
     volumes: dict[int, float]  # of each label value, in mm³
-    object_size: float  # in a picture, the median area of the labels' connected parts, in pixels; else 0
+    object_size: float  # in a picture, the pixels of a typical connected part of the labels; else 0
     lowest: np.ndarray  # intensity of each channel
     samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
 
