@@ -14,7 +14,8 @@ from ..base.errors import UserError, print_user_errors_plainly, suggest
 from ..base.files import read_json
 from ..inference.runtime import choose_device
 
-PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from")
+PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from", "split_file")
+EXTRAS = ("probabilities", "volumes", "overlay", "slicer")
 FOLDERS = ("bundle_root", "finder_bundle")  # these can be worked out only while the workflow is running
 WORDS = {"true": True, "false": False, "null": None, "none": None}
 Rule = tuple[str, Callable[[Any], bool]]
@@ -37,7 +38,7 @@ RULES = {
     **dict.fromkeys(("seed", "fold"), INDEX),
     **dict.fromkeys(("minutes", "learning_rate", "tolerance"), AMOUNT),
     **dict.fromkeys(("overlap", "val_fraction", "test_fraction"), SHARE),
-    **dict.fromkeys(("amp", "mirror", "polar"), SWITCH),
+    **dict.fromkeys(("amp", "compile", "mirror", "polar", "fast", "skip_air", "redo", *EXTRAS), SWITCH),
     "patch_size": SIZES,
     "spacing": LENGTHS,
     "keep_largest": GROUPS,

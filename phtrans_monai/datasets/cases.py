@@ -49,6 +49,7 @@ class DataSet:
     label_names: dict[int, str] = field(default_factory=dict)
     modalities: Sequence[str] = ()
     regions: list[list[int]] | None = None
+    ignore: int | None = None  # the label value of voxels that nobody labelled
 
     def having(self, *roles: Role) -> list[Case]:
         return [case for case in self.cases if case.role in roles]

@@ -11,6 +11,7 @@ from nibabel.orientations import aff2axcodes, axcodes2ornt, inv_ornt_aff, io_ori
 from ..base.errors import UserError
 
 MOST_VOXELS = 2**31  # a whole-body CT of 512 × 512 × 2000 has a quarter of this
+IGNORED = 255  # the class of voxels that nobody labelled
 THICK = 2.0  # slices are thick when they are this many times further apart than their pixels
 ROUNDING = 0.25  # voxels by which the corners of two grids may differ while they count as one grid
 

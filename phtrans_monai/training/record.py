@@ -9,6 +9,7 @@ from ..base.files import read_json, write_json
 
 FORMAT = 1
 RECORD, WEIGHTS, BEST_WEIGHTS, CHECKPOINT = "resolved.json", "model.pt", "model_best.pt", "checkpoint.pt"
+HISTORY = "history.json"  # for each epoch: step, seconds, loss and, where it was measured, val_dice
 
 
 @dataclass

@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from ..base.errors import UserError
 from ..base.progress import listing
-from ..images.files import read_image, read_labels
-from ..images.geometry import MOST_VOXELS, Grid, Volume, nonzero_box, times
+from ..images.files import LARGEST_LABEL, read_image, read_labels
+from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, nonzero_box, times
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
 
@@ -31,12 +31,13 @@ Sample = Mapping[str, Any]
 class LoadImaged(Transform):
     """Read "image" (a path, or one for each channel) and "label", whose `values` become the classes 0, 1, 2, …
 
-    Label values in `as_background` become class 0.
+    Label values in `as_background` become class 0, and the value `ignore` becomes the class `IGNORED`.
     """
 
     channels: int
     values: Sequence[int]
     as_background: Sequence[int] = ()
+    ignore: int | None = None
 
     def __call__(self, data: Sample) -> Sample:
         paths = [Path(path) for path in ensure_tuple(data["image"])]
@@ -55,14 +56,15 @@ class LoadImaged(Transform):
         return {**data, **loaded}
 
     def _classes(self, labels: np.ndarray, path: Path) -> np.ndarray:
-        unknown = 255
-        table = np.full(max(int(labels.max()), *self.values, *self.as_background) + 1, unknown, np.uint8)
+        table = np.full(LARGEST_LABEL + 1, IGNORED, np.uint8)
         table[list(self.as_background)] = 0
         table[list(self.values)] = range(len(self.values))
         classes = table[labels]
-        if classes.max() == unknown:
+        if classes.max() == IGNORED and (
+            unknown := set(np.unique(labels[classes == IGNORED]).tolist()) - {self.ignore}
+        ):
             raise UserError(
-                f"{path} has the label value(s) {listing(np.unique(labels[classes == unknown]).tolist())}, but this "
+                f"{path} has the label value(s) {listing(sorted(unknown))}, but this "
                 f"bundle knows {listing(self.values, most=20)}. Correct the file, or make a bundle for these labels "
                 "with `phtrans plan`."
             )

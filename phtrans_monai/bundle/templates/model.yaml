@@ -10,6 +10,7 @@ amp: true
 labels: null
 label_values: $[int(value) for value in @labels]
 regions: null
+ignore_label: null
 intensity: null
 spacing: null
 patch_size: null
@@ -23,7 +24,7 @@ network_def:
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values"}
+    - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
     - {_target_: phtrans_monai.Reorientd, axes: SAL, coarsest_first: false}
     - {_target_: phtrans_monai.CropNonzerod}
     - {_target_: phtrans_monai.Resampled, spacing: "@spacing"}

@@ -4,6 +4,8 @@ cache_dir: $str(@bundle_root) + '/cache'
 dataset_source: ""
 val_fraction: 0.1
 test_fraction: 0
+split_file: null
+patients: null
 epochs: 1000
 minutes: null
 steps_per_epoch: 250
