@@ -31,15 +31,16 @@ def write_bundle(folder: Path, settings: Settings) -> None:
     added = settings.pop("added", {})
     labels = {0: "background", **settings["labels"]}
     settings["labels"] = {str(value): as_text(name) for value, name in labels.items()}
-    model, train, inference, evaluate = (
+    model, train, multi_gpu, inference, evaluate = (
         yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
-        for name in ("model", "train", "inference", "evaluate")
+        for name in ("model", "train", "multi_gpu_train", "inference", "evaluate")
     )
     model |= added
     evaluate = {key: value for key, value in inference.items() if key != "inference"} | evaluate
     train = _filled(model | train, settings)
     configs = {
         "train": train,
+        "multi_gpu_train": multi_gpu,
         "inference": _filled(model | inference, settings),
         "evaluate": _filled(evaluate, settings),
         "metadata": _metadata(about, train),

@@ -1,0 +1,2 @@
+# An overlay on train.json, for torchrun.
+{}
