@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from ..base.files import atomic
-from ..base.overlay import draw_overlay
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
 from ..datasets.phantom import write_phantoms
 from ..evaluation.folders import score_folder
+from ..images.drawing import draw_labels
 from ..images.files import read_image, read_labels
-from ..planning.fingerprint import AXES
 from .folder import labels_of, models_folder
 from .jobs import predict, train
 from .planning import plan
@@ -30,11 +29,10 @@ def demo(output: str | Path = "demo", minutes: float = 1) -> dict[str, Any]:
     summary = score_folder(masks, data, scores, labels)
 
     case, picture = unseen[0], Path(output, "overlay.png")
-    image = read_image(case.images).oriented(AXES)
     files = {"truth (synthetic)": case.label, "prediction": masks / case.images[0].name}
-    maps = {title: read_labels(path).oriented(AXES).data[0] for title, path in files.items()}
+    maps = {title: read_labels(path) for title, path in files.items()}
     names = {int(value): name for value, name in labels.items() if int(value)}
     with atomic(picture) as partial:
-        draw_overlay(image.data[0], maps, image.grid.spacing.tolist(), names).savefig(partial, bbox_inches="tight")
+        draw_labels(read_image(case.images), maps, names).savefig(partial, bbox_inches="tight")
     say(f"See {picture}. These scores are on synthetic scans, and say nothing about real ones.")
     return summary
