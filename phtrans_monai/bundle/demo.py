@@ -7,12 +7,12 @@ from ..base.files import atomic
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
 from ..datasets.phantom import write_phantoms
-from ..evaluation.folders import score_folder
 from ..images.drawing import draw_labels
 from ..images.files import read_image, read_labels
 from .folder import labels_of, models_folder
 from .jobs import predict, train
 from .planning import plan
+from .scoring import evaluate
 
 
 def demo(output: str | Path = "demo", minutes: float = 1) -> dict[str, Any]:
@@ -25,14 +25,14 @@ def demo(output: str | Path = "demo", minutes: float = 1) -> dict[str, Any]:
     train(bundle, dataset_dir=data, minutes=minutes)
     unseen = read_dataset(data).having("test")
     predict(bundle, [case.images[0] for case in unseen], masks)
-    labels = labels_of(bundle)
-    summary = score_folder(masks, data, scores, labels)
+    summary = evaluate(masks, data, scores, bundle)
 
     case, picture = unseen[0], Path(output, "overlay.png")
     files = {"truth (synthetic)": case.label, "prediction": masks / case.images[0].name}
     maps = {title: read_labels(path) for title, path in files.items()}
-    names = {int(value): name for value, name in labels.items() if int(value)}
+    names = {int(value): name for value, name in labels_of(bundle).items() if int(value)}
     with atomic(picture) as partial:
         draw_labels(read_image(case.images), maps, names).savefig(partial, bbox_inches="tight")
-    say(f"See {picture}. These scores are on synthetic scans, and say nothing about real ones.")
+    say(f"See {picture} and {scores / 'report.html'}.")
+    say("These scores are on synthetic scans, and say nothing about real ones.")
     return summary

@@ -1,12 +1,13 @@
 """Reading a bundle's folder without running it."""
 
 import ast
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import UserError
 from ..base.files import read_json
-from ..training.record import RECORD, Record
+from ..training.record import HISTORY, RECORD, Record
 
 
 def models_folder(bundle_root: str | Path, fold: int | None = None) -> Path:
@@ -21,20 +22,35 @@ def config_path(bundle: str | Path, name: str) -> Path:
     return path
 
 
+def trained_folders(bundle: str | Path) -> list[Path]:
+    """The folders that hold a model: the bundle's own first, then those of its folds."""
+    models = models_folder(bundle)
+    return [folder for folder in (models, *sorted(models.glob("fold_*"))) if (folder / RECORD).exists()]
+
+
 def labels_of(bundle: str | Path) -> dict[str, str]:
     """Label values and their names."""
-    labels = _setting(bundle, "labels")
-    return {value: ast.literal_eval(name[1:]) if name.startswith("$") else name for value, name in labels.items()}
+    return scoring_of(bundle)["labels"]
 
 
 def regions_of(bundle: str | Path) -> list[list[int]] | None:
-    """The values that each label covers, if labels overlap."""
-    return _setting(bundle, "regions")
+    return scoring_of(bundle)["regions"]
 
 
-def _setting(bundle: str | Path, key: str) -> Any:
-    config, models = read_json(config_path(bundle, "inference")), models_folder(bundle)
-    return (Record.load(models).model if (models / RECORD).exists() else config).get(key)
+def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, Any]:
+    """The arguments with which `score_folder` scores the masks of the models in `folders`, by default all.
+
+    What training resolved counts before what the config says.
+    """
+    config, folders = read_json(config_path(bundle, "inference")), folders or trained_folders(bundle)
+    config |= Record.load(folders[0]).model if folders else {}
+    labels = config["labels"].items()
+    return {
+        "labels": {value: ast.literal_eval(name[1:]) if name.startswith("$") else name for value, name in labels},
+        "regions": config["regions"],
+        "ignore": config["ignore_label"],
+        "histories": {folder.name: folder / HISTORY for folder in folders},
+    }
 
 
 def as_text(text: str) -> str:

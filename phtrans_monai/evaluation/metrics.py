@@ -25,6 +25,11 @@ class Convention:
     empty_overlap: Mapping[str, float]  # by status; a status without a score is left out of means
     empty_diagonals: float  # the HD95 that goes with it, in image diagonals
 
+    def empty_scores(self, status: str, diagonal: float = 0.0) -> dict[str, Any]:
+        overlap = self.empty_overlap.get(status)
+        hd95 = None if overlap is None else self.empty_diagonals * diagonal
+        return dict.fromkeys(METRICS, overlap) | {"hd95": hd95, "status": status}
+
 
 CONVENTIONS = {
     "standard": Convention("mm", False, {"missed": 0.0, "spurious": 0.0}, 1.0),
@@ -46,10 +51,12 @@ def score_case(
     labels: Mapping[int, str],
     convention: str = "standard",
     tolerance: float = 1.0,
+    ignored: np.ndarray | None = None,
 ) -> dict[str, dict[str, Any]]:
     """The `METRICS` and the status of each foreground label, by name. A score that means leave out is None.
 
     `spacing` is in mm, in the order of the arrays' axes. `tolerance`, for surface Dice, is in the convention's unit.
+    The voxels of the mask `ignored` count for nothing, and no surface runs along them.
     """
     rules = convention_named(convention)
     if prediction.shape != truth.shape:
@@ -57,24 +64,29 @@ def score_case(
     if not 0 <= tolerance < np.inf:
         raise UserError(f"The tolerance must be a distance of 0 or more, not {tolerance}.")
     scale = np.array(spacing, float) if rules.unit == "mm" else np.ones(truth.ndim)
+    if ignored is None:
+        ignored = np.broadcast_to(False, truth.shape)
+    else:
+        prediction, truth = prediction * ~ignored, truth * ~ignored
     if np.isfortran(truth):  # No score depends on the order of the axes, and memory order is several times faster.
-        prediction, truth, scale = prediction.T, truth.T, scale[::-1]
-    empty_hd95 = rules.empty_diagonals * float(np.linalg.norm(scale * truth.shape))
-    foreground = bounding_box(np.maximum(prediction, truth) > 0)  # far faster to find than the labels' own boxes
-    prediction, truth = prediction[foreground], truth[foreground]
+        prediction, truth, ignored, scale = prediction.T, truth.T, ignored.T, scale[::-1]
+    diagonal = float(np.linalg.norm(scale * truth.shape))
+    foreground = _around(bounding_box(np.maximum(prediction, truth) > 0))  # far faster to find than the labels' boxes
+    prediction, truth, ignored = prediction[foreground], truth[foreground], np.ascontiguousarray(ignored[foreground])
     predicted_boxes, true_boxes = (_boxes(label_map, max(labels, default=0)) for label_map in (prediction, truth))
 
-    scores = {}
+    scores: dict[str, dict[str, Any]] = {}
     for label, name in labels.items():
         if label in predicted_boxes and label in true_boxes:
-            status = "found"
-            box = _enclosing(predicted_boxes[label], true_boxes[label])
-            values = _compare(prediction[box] == label, truth[box] == label, scale, rules.pooled, tolerance)
+            box = _around(predicted_boxes[label], true_boxes[label])
+            predicted, true = prediction[box] == label, truth[box] == label
+            dice = _dice(predicted, true)
+            surfaces = _surface(predicted, ignored[box]), _surface(true, ignored[box])
+            values = dice, dice / (2 - dice), *_surface_scores(surfaces, scale, rules.pooled, tolerance)
+            scores[name] = dict(zip(METRICS, values, strict=True), status="found")
         else:
             status = "missed" if label in true_boxes else "spurious" if label in predicted_boxes else "absent"
-            overlap = rules.empty_overlap.get(status)
-            values = (overlap, overlap, None if overlap is None else empty_hd95, overlap)
-        scores[name] = dict(zip(METRICS, values, strict=True), status=status)
+            scores[name] = rules.empty_scores(status, diagonal)
     return scores
 
 
@@ -109,40 +121,41 @@ def _boxes(label_map: np.ndarray, highest: int) -> dict[int, Box]:
     return {label: box for label, box in enumerate(find_objects(label_map, highest), start=1) if box}
 
 
-def _enclosing(first: Box, second: Box) -> Box:
-    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+def _around(*boxes: Box) -> Box:
+    """The box that holds `boxes` and their neighbours."""
+    axes = zip(*boxes, strict=True)
+    return tuple(slice(max(0, min(s.start for s in sides) - 1), max(s.stop for s in sides) + 1) for sides in axes)
 
 
-def _compare(
-    predicted: np.ndarray, true: np.ndarray, scale: np.ndarray, pooled: bool, tolerance: float
-) -> tuple[float | None, ...]:
-    """The `METRICS` of two masks, neither of them empty."""
-    dice = _dice(predicted, true)
-    surfaces = _surface(predicted), _surface(true)
-    one_way = [_distances(source, target, scale) for source, target in (surfaces, surfaces[::-1])]
+def _surface_scores(
+    surfaces: tuple[np.ndarray, np.ndarray], scale: np.ndarray, pooled: bool, tolerance: float
+) -> tuple[float | None, float | None]:
+    """HD95 and surface Dice. A mask that borders only on ignored voxels has no surface, and so neither score."""
+    voxels = [np.flatnonzero(surface) for surface in surfaces]
+    if not all(map(len, voxels)):
+        return None, None
+    points = [np.column_stack(np.unravel_index(indices, surfaces[0].shape)) * scale for indices in voxels]
+    one_way = [_distances(points[a], points[b], surfaces[b].ravel()[voxels[a]]) for a, b in ((0, 1), (1, 0))]
     both_ways = np.concatenate(one_way)
     hd95 = max(np.percentile(distances, 95) for distances in ([both_ways] if pooled else one_way))
     # In single precision, as headers store spacing, so that one voxel of 0.8 mm lies within a tolerance of 0.8 mm.
     surface_dice = np.mean(both_ways.astype(np.float32) <= np.float32(tolerance))
-    return dice, dice / (2 - dice), float(hd95), float(surface_dice)
+    return float(hd95), float(surface_dice)
 
 
-def _surface(mask: np.ndarray) -> np.ndarray:
+def _surface(mask: np.ndarray, ignored: np.ndarray) -> np.ndarray:
     """What one erosion with the face neighbours removes. Shifted slices are far faster than `binary_erosion`."""
-    interior = mask.copy()
+    interior, solid = mask.copy(), mask | ignored
     for axis in range(mask.ndim):
-        inside, neighbours = interior.swapaxes(0, axis), mask.swapaxes(0, axis)
-        inside[1:-1] &= neighbours[:-2] & neighbours[2:]
+        inside, neighbours = interior.swapaxes(0, axis), solid.swapaxes(0, axis)
+        inside[1:] &= neighbours[:-1]
+        inside[:-1] &= neighbours[1:]
         inside[[0, -1]] = False
     return mask ^ interior
 
 
-def _distances(source: np.ndarray, target: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """The distance to surface `target` from each voxel of surface `source`. Shared voxels need no search."""
-    tree = KDTree(_points(target, scale), leafsize=32, balanced_tree=False, compact_nodes=False)
-    apart, _ = tree.query(_points(source & ~target, scale), workers=-1)
-    return np.append(apart, np.zeros(np.count_nonzero(source & target)))
-
-
-def _points(mask: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape)) * scale
+def _distances(source: np.ndarray, target: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """The distance from each `source` point to the nearest of `target`. The `shared` ones need no search."""
+    tree = KDTree(target, leafsize=32, balanced_tree=False, compact_nodes=False)
+    apart, _ = tree.query(source[~shared], workers=-1)
+    return np.append(apart, np.zeros(np.count_nonzero(shared)))

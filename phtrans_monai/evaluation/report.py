@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..base.files import write_csv, write_json, write_text
+from ..base.files import write_csv, write_json
 from .metrics import METRICS, PIXEL_METRICS, STATUSES, convention_named
 
 Scores = Mapping[str, Any]
@@ -43,55 +42,89 @@ def summarise(
     }
 
 
-def write_report(summary: Summary, folder: Path) -> None:
-    """Write `metrics.json`, `metrics.csv` and `report.html`."""
+def by_fold(summary: Summary, folds: Mapping[str, int]) -> Summary:
+    """Each fold's own means, and their standard deviation. `folds` gives the fold of each case."""
+    parts: dict[str, dict[str, Any]] = {str(fold): {} for fold in sorted(set(folds.values()))}
+    for case, result in summary["cases"].items():
+        parts[str(folds[case])][case] = result["labels"]
+    means = {fold: summarise(cases)["mean"] for fold, cases in parts.items()}
+    return {
+        "folds": {fold: {"mean": means[fold], "cases": list(cases)} for fold, cases in parts.items()},
+        "fold_deviation": {
+            metric: stdev(values) if len(values) > 1 else None for metric, values in _known(means.values()).items()
+        },
+    }
+
+
+def write_scores(summary: Summary, folder: Path) -> None:
+    """Write `metrics.json` and `metrics.csv`."""
     write_json(folder / "metrics.json", summary)
     write_csv(folder / "metrics.csv", _rows(summary))
-    write_text(folder / "report.html", _html(summary))
 
 
 def score_table(summary: Summary) -> Table:
-    """One row for each label, and their mean."""
+    """One row for each label, their mean, and that of each fold."""
     shown = ("dice", "iou", "precision", "recall") if "f1" in summary["mean"] else METRICS  # all would not fit
-    headings = [*_headings(summary, shown), *map(str.capitalize, FAULTS)]
-    table = Table("Label", *(Column(heading, justify="right") for heading in headings), caption=_caption(summary))
+    titles = [*headings(summary, shown), *map(str.capitalize, FAULTS)]
+    table = Table("Label", *(Column(title, justify="right") for title in titles), caption=caption(summary))
 
     def cells(scores: Scores) -> list[str]:
-        return [*_figures(scores, shown), *(str(scores[fault]) for fault in FAULTS)]
+        return [*figures(scores, shown), *(str(scores[fault]) for fault in FAULTS)]
 
     for name, scores in summary["labels"].items():
         table.add_row(Text(name), *cells(scores))
     table.add_section()
     table.add_row("Mean", *cells(summary["mean"] | summary["counts"]), style="bold")
+    for fold, part in summary.get("folds", {}).items():
+        table.add_row(f"Fold {fold}", *figures(part["mean"], shown))
+    if "folds" in summary:
+        table.add_row("SD of folds", *figures(summary["fold_deviation"], shown))
     return table
 
 
-def _means(scores: Collection[Scores]) -> dict[str, float | None]:
+def worst_first(summary: Summary) -> list[str]:
+    """The cases by rising mean Dice. Those without one come last."""
+    dice = {case: result["mean"]["dice"] for case, result in summary["cases"].items()}
+    return sorted(dice, key=lambda case: float("inf") if dice[case] is None else dice[case])
+
+
+def headings(summary: Summary, metrics: Iterable[str] = HEADINGS) -> list[str]:
+    return [HEADINGS[key].format(unit=summary["unit"]) for key in metrics if key in summary["mean"]]
+
+
+def figures(scores: Scores, metrics: Iterable[str] = HEADINGS) -> list[str]:
+    return [figure(scores[key], key) for key in metrics if key in scores]
+
+
+def figure(value: float | None, metric: str, sign: str = "") -> str:
+    return "–" if value is None else format(value, sign + (".2f" if metric == "hd95" else ".4f"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def caption(summary: Summary) -> str:
+    remarks = {"unscored": "more had no prediction", "outside_test_set": "of them are not test cases"}
+    pooled = f" pooled from {len(summary['folds'])} folds" if "folds" in summary else ""
+    return (
+        f"{counted(len(summary['cases']), 'case')}{pooled}, {summary['convention']} convention, "
+        f"surface Dice within {summary['tolerance']:g} {summary['unit']}"
+    ) + "".join(f"; {len(summary[key])} {text}" for key, text in remarks.items() if summary.get(key))
+
+
+def _known(scores: Collection[Scores]) -> dict[str, list[float]]:
+    """The values of each metric that are not left out."""
     metrics = [metric for metric in HEADINGS if any(metric in score for score in scores)]
-    known = {metric: [score[metric] for score in scores if score[metric] is not None] for metric in metrics}
-    return {metric: fmean(values) if values else None for metric, values in known.items()}
+    return {metric: [score[metric] for score in scores if score.get(metric) is not None] for metric in metrics}
+
+
+def _means(scores: Collection[Scores]) -> dict[str, float | None]:
+    return {metric: fmean(values) if values else None for metric, values in _known(scores).items()}
 
 
 def _counts(scores: Collection[Scores]) -> dict[str, int]:
     return {status: sum(score["status"] == status for score in scores) for status in STATUSES}
-
-
-def _headings(summary: Summary, metrics: Iterable[str] = HEADINGS) -> list[str]:
-    return [HEADINGS[key].format(unit=summary["unit"]) for key in metrics if key in summary["mean"]]
-
-
-def _figures(scores: Scores, metrics: Iterable[str] = HEADINGS) -> list[str]:
-    shown = [key for key in metrics if key in scores]
-    return ["–" if scores[key] is None else format(scores[key], ".2f" if key == "hd95" else ".4f") for key in shown]
-
-
-def _caption(summary: Summary) -> str:
-    count = len(summary["cases"])
-    remarks = {"unscored": "more had no prediction", "outside_test_set": "of them are not test cases"}
-    return (
-        f"{count} case{'s' * (count != 1)}, {summary['convention']} convention, "
-        f"surface Dice within {summary['tolerance']:g} {summary['unit']}"
-    ) + "".join(f"; {len(summary[key])} {text}" for key, text in remarks.items() if summary.get(key))
 
 
 def _rows(summary: Summary) -> Iterator[list[Any]]:
@@ -99,20 +132,4 @@ def _rows(summary: Summary) -> Iterator[list[Any]]:
     yield ["case", "label", *columns]
     for case, result in summary["cases"].items():
         for name, scores in result["labels"].items():
-            yield [case, name, *(scores[key] for key in columns)]
-
-
-def _html(summary: Summary) -> str:
-    def dice(case: str) -> float:
-        mean = summary["cases"][case]["mean"]["dice"]
-        return float("inf") if mean is None else mean
-
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8"))
-    return template.render(
-        summary,
-        caption=_caption(summary),
-        headings=_headings(summary),
-        figures=_figures,
-        worst_first=sorted(summary["cases"], key=dice),
-    )
+            yield [case, name, *(scores.get(key) for key in columns)]

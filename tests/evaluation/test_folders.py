@@ -1,10 +1,16 @@
+import io
 import json
+import re
+import shutil
+from base64 import b64decode
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from phtrans_monai import UserError, score_folder
+from phtrans_monai.datasets.layouts import read_dataset
 
 
 def test_scores_are_in_millimetres_and_pair_by_case(tmp_path, save):
@@ -44,3 +50,50 @@ def test_regions_pixel_scores_and_cup_to_disc_errors(tmp_path):
     expected = {"precision": 1, "recall": 0.5, "f1": 2 / 3, "accuracy": 590 / 600, "miou": (0.5 + 580 / 590) / 2}
     assert {key: summary["labels"]["optic cup"][key] for key in expected} == pytest.approx(expected)
     assert summary["cup_to_disc_error"] == pytest.approx({"area": 0.1, "vertical": 0.2})
+
+
+def test_a_label_that_only_some_cases_hold_is_scored_in_all(tmp_path, save):
+    for name, value in (("a_frame01", 1), ("a_frame02", 7)):
+        save(tmp_path / f"masks/{name}.nii", np.full((2, 2, 2), value, np.uint8))
+    summary = score_folder(tmp_path / "masks", tmp_path / "masks", tmp_path / "out", convention="nnformer")
+    case = summary["cases"]["a_frame01"]
+    assert {name: (score["status"], score["dice"]) for name, score in case["labels"].items()} == {
+        "label 1": ("found", 1),
+        "label 7": ("absent", 1),
+    }
+    assert case["patient"] == "a"
+
+
+def test_every_bad_mask_is_named_at_once(tmp_path, make_balls, save):
+    data = make_balls(tmp_path / "data", cases=4)
+    masks = shutil.copytree(data / "labels", tmp_path / "masks")
+    for path in (masks / "ball0.nii.gz", data / "labels/ball0.nii.gz", masks / "ball1.nii.gz"):
+        path.write_bytes(b"damaged")
+    save(masks / "ball2.nii.gz", np.ones((3, 3, 3), np.uint8))
+    with pytest.raises(UserError, match="3 of 4 case") as error:
+        score_folder(masks, data, tmp_path / "out")
+    assert all(name in str(error.value) for name in ("masks/ball0", "labels/ball0", "masks/ball1", "masks/ball2"))
+
+
+@pytest.mark.parametrize("regions", [None, [[1]]])
+def test_the_data_sets_ignore_label_counts_for_nothing(tmp_path, regions):
+    for folder, row in (("images", [0] * 6), ("labels", [1, 1, 0, 0, 9, 9]), ("predicted", [1, 0, 0, 0, 1, 5])):
+        (tmp_path / folder).mkdir()
+        Image.fromarray(np.uint8([row] * 3)).save(tmp_path / folder / "a.png")
+    dataset = replace(read_dataset(tmp_path), ignore=9, label_names={1: "spot"}, regions=regions)
+    (scores,) = score_folder(tmp_path / "predicted", dataset, tmp_path / "out")["labels"].values()
+    assert [scores[key] for key in ("dice", "precision", "accuracy")] == pytest.approx([2 / 3, 1, 3 / 4])
+
+
+def test_the_page_holds_the_curves_and_the_worst_cases(tmp_path, make_balls, save, capsys):
+    data = make_balls(tmp_path / "data")
+    masks = shutil.copytree(data / "labels", tmp_path / "masks")
+    save(masks / "ball4.nii.gz", np.ones((20, 18, 16), np.uint8))
+    (data / "images/ball0.nii.gz").write_bytes(b"damaged")
+    (tmp_path / "history.json").write_text('[{"step": 1, "seconds": 1, "loss": 0.5, "val_dice": null}]')
+    score_folder(masks, data, tmp_path, histories={"run": tmp_path / "history.json", "imported": tmp_path / "none"})
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<figcaption><b>(.*?)<", html) == ["ball4", "ball1"]
+    assert "no picture of ball0" in capsys.readouterr().err
+    sources = [source.removeprefix("data:image/png;base64,") for source in re.findall('src="(.*?)"', html)]
+    assert [Image.open(io.BytesIO(b64decode(source))).format for source in sources] == ["PNG"] * 3

@@ -67,6 +67,27 @@ def test_empty_masks(convention, expected):
         assert scores[status] == dict(zip(METRICS, (overlap, overlap, hd95, overlap), strict=True), status=status)
 
 
+@given(cases(), st.integers(0, 2**16))
+def test_ignored_voxels_count_for_nothing(case, seed):
+    prediction, truth, spacing = case
+    ignored = np.random.default_rng(seed).random(truth.shape) < 0.3
+    scores = score_case(np.where(ignored, 200, prediction), truth, spacing, LABELS, ignored=ignored)
+    for label, name in LABELS.items():
+        masks = [(label_map == label) & ~ignored for label_map in (prediction, truth)]
+        if all(mask.any() for mask in masks):
+            assert scores[name]["iou"] == pytest.approx(np.logical_and(*masks).sum() / np.logical_or(*masks).sum())
+            surfaces = [np.argwhere(mask & ~binary_erosion(mask | ignored)) * spacing for mask in masks]
+            distances = cdist(*surfaces)
+            hd95 = max(np.percentile(distances.min(axis), 95) for axis in (0, 1)) if distances.size else None
+            assert scores[name]["hd95"] == pytest.approx(hd95)
+
+
+def test_a_scribble_has_overlap_but_no_surface():
+    truth = np.pad(np.ones((2, 2), np.uint8), 2)
+    scores = score_case(np.ones_like(truth), truth, (1, 1), {1: "scribble"}, ignored=truth == 0)["scribble"]
+    assert [scores[key] for key in METRICS] == [1, 1, None, None]
+
+
 def test_a_shift_of_exactly_the_tolerance_is_within_it():
     truth = np.pad(np.ones((5, 5), np.uint8), 3)
     scores = score_case(np.roll(truth, 1, 0), truth, np.float32([0.8, 0.8]), {1: "square"}, tolerance=0.8)

@@ -10,13 +10,15 @@ dataset:
 scores:
   _target_: phtrans_monai.score_folder
   predictions: "@output_dir"
-  truth: "@dataset_dir"
+  truth: "@cases"
   output: "@output_dir"
   labels: "@labels"
   regions: "@regions"
+  ignore: "@ignore_label"
   convention: "@convention"
   tolerance: "@tolerance"
   only: $[case.id for case in @held_out]
+  histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
 run: [$@evaluator.run(), $@scores]
 evaluation: "%run"
