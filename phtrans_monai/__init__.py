@@ -9,8 +9,9 @@ from typing import Any
 
 _MODULES = {
     "base.errors": ["UserError"],
-    "networks": ["PHTrans", "SwinUNet", "BiUNet", "AxialTransUNet", "PDAUNet"],
+    "networks": ["PHTrans", "SwinUNet", "BiUNet", "AxialTransUNet", "PDAUNet", "UNet"],
     "transforms.preprocessing": ["LoadImaged", "Reorientd", "CropNonzerod", "Resampled", "Normalised"],
+    "transforms.air": ["CropAird"],
     "transforms.focus": ["CropAroundd", "Claheed"],
     "transforms.polar": ["Polard"],
     "transforms.augment_space": ["RandSpatiald"],

@@ -40,11 +40,11 @@ def trained_record(folder: Path) -> Record:
     return Record.load(folder)
 
 
-def measured(intensity: list[dict[str, Any]], cases: Sequence[Case]) -> list[dict[str, Any]]:
+def measured(intensity: list[dict[str, Any]], cases: Sequence[Case], ignore: int | None = None) -> list[dict[str, Any]]:
     """`intensity` with the statistics that it lacks, taken from `cases`."""
     if not any(map(needs_statistics, intensity)):
         return intensity
-    prints = fingerprint(cases)
+    prints = fingerprint(cases, ignore=ignore)
     return [prints.statistics(index) | rule if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
 
 

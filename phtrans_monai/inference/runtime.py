@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from ..base.errors import UserError
+from ..base.ranks import local_rank
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device, or for "auto" a GPU if there is one."""
+    """The named device, or for "auto" this process's GPU if there is one."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda", local_rank()) if torch.cuda.is_available() else torch.device("cpu")
     known = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
     known += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if str(name) not in known:
@@ -40,8 +41,8 @@ def _keep_freed_memory() -> None:
     """glibc hands freed activations back to the system, and every pass then faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that it allows
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**29)
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:

@@ -1,8 +1,6 @@
 """Gaussian sliding-window inference whose memory does not grow with classes × volume."""
 
 import math
-import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -15,13 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..base.errors import UserError
+from ..base.scratch import release_scratch, scratch_zeros
 from ..planning.machine import free_memory
 from ..transforms.polar import from_polar, to_polar
 from .runtime import autocast, channels_last
 
 Network = Callable[[Tensor], Tensor]
 
-IN_MEMORY = 2**29  # bytes of logits; more than this go to a temporary file
 BATCH_VOXELS = {"cpu": 2**17, "cuda": 2**22}  # small windows are batched up to this size
 
 
@@ -67,6 +65,8 @@ class SlidingWindow(Inferer):
             for (index, box, lines), window in zip(batch, logits.to(total.device), strict=True):
                 weight = reduce(torch.mul, torch.meshgrid(*lines, indexing="ij"))
                 total[index, :, *box].addcmul_(window, weight.to(total.device))
+                if box[1:] == tuple(axis[-1][0] for axis in axes[1:]):  # the last window of a slab
+                    release_scratch()
         if total is None or not checksum.isfinite():
             raise UserError("The network's output is not finite. Check the weights or, on a GPU, set `amp` to False.")
         return total[:, :, *(slice(low, low + length) for low, length in zip(before, shape, strict=True))]
@@ -127,11 +127,6 @@ def _axis_windows(length: int, size: int, overlap: float, device: torch.device) 
 
 
 def _zeros(shape: list[int], device: torch.device) -> Tensor:
-    size = 4 * math.prod(shape)
-    if size <= (free_memory(device) // 2 if device.type == "cuda" else IN_MEMORY):
+    if device.type == "cuda" and 4 * math.prod(shape) <= free_memory(device) // 2:
         return torch.zeros(shape, device=device)
-    folder = tempfile.gettempdir()
-    if shutil.disk_usage(folder).free < size:
-        raise UserError(f"This scan needs {size / 1e9:.1f} GB of free space in {folder}. Set TMPDIR to a larger disk.")
-    with tempfile.TemporaryFile() as file:
-        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=tuple(shape)))
+    return torch.from_numpy(scratch_zeros(shape))

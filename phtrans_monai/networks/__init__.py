@@ -7,6 +7,7 @@ from .pdau_net import PDAUNet
 from .phtrans import PHTrans
 from .pretrained import SWIN_TINY, load_imagenet
 from .swin_unet import SwinUNet
+from .unet import UNet
 from .weights import load_strictly, read_state, transfer
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "PDAUNet",
     "PHTrans",
     "SwinUNet",
+    "UNet",
     "convert_authors",
     "load_imagenet",
     "load_imported",

@@ -1,13 +1,13 @@
 """Each network's arguments for a pyramid and a size."""
 
-from collections.abc import Callable
+import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from ..networks import AxialTransUNet, BiUNet, PDAUNet, PHTrans, SwinUNet
+from ..networks import SwinUNet
 from .grids import Pyramid
 
 SWIN_TINY_WIDTH = 96
@@ -28,7 +28,15 @@ class Size:
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
-def _phtrans(pyramid: Pyramid, size: Size) -> dict[str, Any]:
+def arguments_for(network: type[nn.Module], pyramid: Pyramid, size: Size) -> dict[str, Any]:
+    """Those that `size` lists or, failing that, those of a U-shaped network that the constructor has."""
+    if network is SwinUNet:
+        return _swin_unet(pyramid, size)
+    taken = inspect.signature(network).parameters
+    return size.arguments or {name: value for name, value in _u_shaped(pyramid, size).items() if name in taken}
+
+
+def _u_shaped(pyramid: Pyramid, size: Size) -> dict[str, Any]:
     channels = [min(size.width * 2**level, size.widest) for level in range(len(pyramid.kernels))]
     hybrid = channels[2:] if size.thorough else channels[2:][-2:]
     return {
@@ -59,16 +67,3 @@ def _swin_unet(pyramid: Pyramid, size: Size) -> dict[str, Any]:
         "drop_path": 0.2 if size.thorough else 0.0,
         "deep_supervision": min(3, stages - 1) if len(pyramid.patch) == 3 else 0,
     }
-
-
-def _as_listed(_: Pyramid, size: Size) -> dict[str, Any]:
-    return size.arguments
-
-
-ARCHITECTURES: dict[str, tuple[type[nn.Module], Callable[[Pyramid, Size], dict[str, Any]]]] = {
-    "phtrans": (PHTrans, _phtrans),
-    "swin_unet": (SwinUNet, _swin_unet),
-    "biunet": (BiUNet, _as_listed),
-    "axial_transunet": (AxialTransUNet, _as_listed),
-    "pdau_net": (PDAUNet, _as_listed),
-}

@@ -12,6 +12,7 @@ from ..base.progress import in_parallel
 from ..datasets.cases import Case
 from ..images.files import is_picture, read_grid, read_image, read_labels
 from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
+from ..transforms.air import TISSUE, labels_in_body
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
 AIR = -900  # HU
@@ -30,6 +31,7 @@ class CasePrint:
     object_size: float  # in a picture, the pixels of a typical connected part of the labels; else 0
     lowest: np.ndarray  # intensity of each channel
     samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
+    in_body: bool = False  # a CT whose air can be cropped away without touching a label
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Fingerprint:
     @property
     def values(self) -> list[int]:
         return sorted({value for case in self.cases for value in case.volumes})
+
+    @property
+    def in_body(self) -> bool:
+        return all(case.in_body for case in self.cases)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -58,7 +64,7 @@ class Fingerprint:
         low, high, mean, std = (
             float(f"{value:.6g}") for value in (*np.percentile(samples, [0.5, 99.5]), samples.mean(), samples.std())
         )
-        return {"clip": [low, high], "mean": mean, "std": std}
+        return {"clip": [low, high], "mean": mean, "std": std, "labels_in_body": self.in_body}
 
     def intensity(self) -> list[dict[str, Any]]:
         """A channel is CT if the data set says so or, failing that, if most of its scans reach down to air in HU."""
@@ -72,11 +78,11 @@ class Fingerprint:
         ]
 
 
-def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Fingerprint:
+def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = (), ignore: int | None = None) -> Fingerprint:
     # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
     is_ct = "CT" in map(str.upper, modalities) or read_image(cases[0].images).data.min() < AIR
     coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)
-    prints = in_parallel(lambda case: _measure(case, coarsest_first), cases, "Measuring")
+    prints = in_parallel(lambda case: _measure(case, coarsest_first, ignore), cases, "Measuring")
     for case, measured in zip(cases, prints, strict=True):
         if len(measured.lowest) != len(prints[0].lowest):
             raise UserError(
@@ -92,27 +98,30 @@ def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = ()) -> Finger
     return result
 
 
-def _measure(case: Case, coarsest_first: bool) -> CasePrint:
+def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CasePrint:
     labels = read_labels(case.label)
     if is_picture(case.label):  # its pixels would not change the plan, and are slow to decode
         image = Volume(np.broadcast_to(np.True_, (3 * len(case.images), *labels.grid.shape)), labels.affine)
     else:
         image = read_image(case.images)
         labels = labels.aligned(image.grid, case.label, case.images[0])
+    if ignore is not None:
+        labels = Volume(labels.data * (labels.data != ignore), labels.affine)
     image, labels = (volume.oriented(AXES, coarsest_first) for volume in (image, labels))
     spacing = image.grid.spacing
     around = bounding_box(labels.data[0] > 0)
     inside = labels.data[0][around] > 0
     values, counts = np.unique(labels.data[0][around][inside], return_counts=True)
-    voxels = image.data[:, *around][:, inside]
+    voxels, lowest = image.data[:, *around][:, inside], image.data.min(axis=(1, 2, 3)).astype(float)
     return CasePrint(
         shape=np.array(image.cropped(nonzero_box(image)).grid.shape),
         spacing=spacing,
         extent=inside.shape * spacing * inside.any(),
         volumes=dict(zip(values.tolist(), (counts * spacing.prod()).tolist(), strict=True)),
         object_size=_object_size(inside) if is_picture(case.label) else 0,
-        lowest=image.data.min(axis=(1, 2, 3)).astype(float),
+        lowest=lowest,
         samples=np.random.default_rng(0).choice(voxels, SAMPLES if voxels.size else 0, axis=1),
+        in_body=bool(lowest.max() < TISSUE) and labels_in_body(image, labels),
     )
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 import yaml
 
+from .. import networks
 from ..base.errors import UserError, suggest
-from .architectures import ARCHITECTURES, Size
+from .architectures import Size, arguments_for
 from .fingerprint import Fingerprint
 from .grids import median_shape, pyramid, target_spacing
 from .machine import activation_bytes, free_memory, operations_per_second
@@ -31,17 +32,16 @@ class Plan:
 
 
 def sizes_of(network: str, dims: int) -> list[Size]:
-    table = _table(network)
-    if dims not in table:
-        raise UserError(f"`dims` is {dims}, but {network} has {' or '.join(map(str, table))} dimensions.")
-    return [Size(**row) for row in table[dims]]
+    if dims not in (known := dimensions_of(network)):
+        raise UserError(f"`dims` is {dims}, but {network} has {' or '.join(map(str, known))} dimensions.")
+    return [Size(**row) for row in _table(network)[dims]]
 
 
 def dimensions_of(network: str) -> list[int]:
-    return list(_table(network))
+    return [key for key in _table(network) if key != "class"]
 
 
-def _table(network: str) -> dict[int, Any]:
+def _table(network: str) -> dict[Any, Any]:
     tables = yaml.safe_load(Path(__file__).with_name("sizes.yaml").read_bytes())
     if network not in tables:
         raise UserError(f"There is no network called '{network}'. {suggest(network, tables)}")
@@ -56,7 +56,7 @@ def make_plan(prints: Fingerprint, network: str, dims: int, minutes: float, devi
 
 
 def _sized(prints: Fingerprint, name: str, dims: int, size: Size) -> Plan:
-    network, arguments = ARCHITECTURES[name]
+    network = getattr(networks, _table(name)["class"])
     crop = crop_size(prints) if prints.pictures and name == "pdau_net" else None
     if prints.pictures:
         spacing = None if crop else tile_spacing(prints, size.voxels)
@@ -67,9 +67,8 @@ def _sized(prints: Fingerprint, name: str, dims: int, size: Size) -> Plan:
     else:
         levels = pyramid(median_shape(prints, spacing), spacing, size.voxels, size.levels)
     batch = size.batch * min(4, max(1, size.voxels // math.prod(levels.patch)))  # small scans leave room for more
-    return Plan(
-        network, arguments(levels, size), None if spacing is None else spacing.tolist(), crop, levels.patch, batch, size
-    )
+    arguments = arguments_for(network, levels, size)
+    return Plan(network, arguments, None if spacing is None else spacing.tolist(), crop, levels.patch, batch, size)
 
 
 def _batch_bytes(plan: Plan, prints: Fingerprint) -> int:

@@ -11,8 +11,6 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-MASKS_AT_ONCE = 8
-
 
 def uniform(low: float = 0.0, high: float = 1.0) -> float:
     """A draw from torch's CPU generator, which the trainer seeds. It never waits for a GPU."""
@@ -29,7 +27,6 @@ class RandSpatiald(Transform, RandomizableTrait):
     """
 
     patch_size: Sequence[int]
-    classes: int
     degrees: Sequence[float]
     rotate_prob: float
     scale: Sequence[float] = (1.0, 1.0)
@@ -63,7 +60,7 @@ class RandSpatiald(Transform, RandomizableTrait):
             middle = [slice(margin, margin + want) for margin, want in zip(margins, self.patch_size, strict=True)]
             image, label = image[:, *middle], label[:, *middle]
         else:
-            image, label = warp(image, label, matrix, self.patch_size, self.classes)
+            image, label = warp(image, label, matrix, self.patch_size)
         flips = [axis + 1 for axis in self.mirror_axes if uniform() < 0.5]
         return image.flip(flips), label.flip(flips)
 
@@ -83,24 +80,35 @@ class RandSpatiald(Transform, RandomizableTrait):
         return matrix if len(self.degrees) == 3 else matrix[1:, 1:]
 
 
-def warp(image: Tensor, label: Tensor, matrix: np.ndarray, size: Sequence[int], classes: int) -> tuple[Tensor, Tensor]:
-    """Sample (channels, *source) at centre + matrix @ offset, on the last axes. The best interpolated mask wins."""
+def warp(image: Tensor, label: Tensor, matrix: np.ndarray, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Sample (channels, *source) at centre + matrix @ offset, on the last axes. Outside the source are zeros."""
     moving = len(matrix)
     source, target = image.shape[-moving:], size[-moving:]
-    theta = (matrix * np.array(target) / np.array(source)[:, None])[::-1, ::-1]  # torch counts axes from the last
-    theta = torch.tensor(np.pad(theta, [(0, 0), (0, 1)]), dtype=torch.float32).to(image.device, non_blocking=True)
-    grid = functional.affine_grid(theta[None], [1, 1, *target], align_corners=False)
+    lines = [torch.arange(length, device=image.device) - (length - 1) / 2 for length in target]
+    offsets = torch.meshgrid(*lines, indexing="ij")
+    places = [sum(map(torch.mul, offsets, row.tolist())) for row in matrix]  # from the centre of the source
+    grid = torch.stack([place * (2 / length) for place, length in zip(places, source, strict=True)][::-1], dim=-1)
+    planes = functional.grid_sample(image.reshape(1, -1, *source), grid[None], align_corners=False)
+    return planes.reshape(-1, *size), _labels_at(label.reshape(-1, *source), places).reshape(-1, *size)
 
-    def sample(tensor: Tensor) -> Tensor:
-        planes = tensor.reshape(1, -1, *source).float()
-        return functional.grid_sample(planes, grid, align_corners=False).reshape(-1, *size)
 
-    # Background is what the others leave, so that it also fills whatever lies outside the source.
-    rest, best, result = image.new_ones(size), image.new_zeros(size), label.new_zeros(size)
-    for first in range(1, classes, MASKS_AT_ONCE):
-        group = range(first, min(first + MASKS_AT_ONCE, classes))
-        for index, share in zip(group, sample(torch.cat([label == index for index in group])), strict=True):
-            result.masked_fill_(share > best, index)
-            best = torch.maximum(best, share)
-            rest -= share
-    return sample(image), result.masked_fill_(rest > best, 0)[None]
+def _labels_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
+    """The class whose linearly interpolated mask is highest, found as a weighted vote of the surrounding voxels."""
+    padded = functional.pad(planes, [1, 2] * len(places))
+    corners, weights = planes.new_zeros(1, 1, dtype=torch.long), places[0].new_ones(1, 1)  # (corners, places)
+    for place, length in zip(places, planes.shape[1:], strict=True):
+        place = (place.flatten() + (length + 1) / 2).clamp(0, length + 1)
+        below, share = corners * (length + 3) + place.long(), place.frac()
+        corners, weights = torch.cat([below, below + 1]), torch.cat([weights * (1 - share), weights * share])
+    around = padded.flatten(1).T.contiguous().index_select(0, corners.flatten()).view(len(corners), -1)
+    result = around[0].clone()
+    # Only voxels at a border need the vote. A GPU takes all, because finding those would make the host wait.
+    mixed = (
+        (around.amax(0) != around.amin(0)).nonzero()[:, 0]
+        if around.is_cpu
+        else torch.arange(len(result), device=result.device)
+    )
+    around, weights = around[:, mixed], weights[:, mixed // len(planes)]
+    votes = sum((around == voter) * weight for voter, weight in zip(around, weights, strict=True))
+    result[mixed] = around.gather(0, votes.max(0, keepdim=True).indices)[0]  # type: ignore[union-attr]
+    return result.view(-1, len(planes)).T

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from phtrans_monai import SlidingWindow, UserError
+from phtrans_monai.base import scratch
 from phtrans_monai.inference.components import keep_largest
 
 torch.manual_seed(0)
@@ -62,9 +63,9 @@ def test_mirroring_averages_every_combination(axes):
 def test_logits_on_disk_equal_logits_in_memory(monkeypatch):
     image, inferer = torch.randn(1, 2, 12, 12, 12), SlidingWindow((8, 8, 8))
     expected = inferer(image, NETWORKS[3])
-    monkeypatch.setattr("phtrans_monai.inference.sliding_window.IN_MEMORY", 0)
+    monkeypatch.setattr("phtrans_monai.base.scratch.IN_MEMORY", 0)
     on_disk = inferer(image, NETWORKS[3])
-    assert not on_disk.untyped_storage().resizable()
+    assert scratch._mapped
     assert torch.equal(on_disk, expected)
 
 

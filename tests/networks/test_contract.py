@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.networks import AxialTransUNet, BiUNet, PDAUNet, PHTrans, SwinUNet, load_strictly, read_state
+from phtrans_monai.networks import AxialTransUNet, BiUNet, PDAUNet, PHTrans, SwinUNet, UNet, load_strictly, read_state
 from phtrans_monai.networks.blocks.transformer import TransformerBlock
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -20,6 +20,7 @@ biunet = partial(BiUNet, channels=[4, 8, 8], depths=[1] * 3, heads=[1, 2, 2], to
 axial = partial(AxialTransUNet, channels=[4, 8, 8], depths=[1, 2], decoder_channels=[4, 4], axial_channels=8, heads=2)
 pdau_net = partial(PDAUNet, channels=[4, 8, 8])
 NETWORKS = {"phtrans": phtrans, "swin_unet": swin_unet, "biunet": biunet, "axial": axial, "pdau_net": pdau_net}
+NETWORKS["unet"] = partial(UNet, channels=[4, 8, 8], strides=[2, 2], kernels=[3, 1, 3])
 VARIANTS = {
     "no_swin": partial(phtrans, swin=False, input_projection=True),
     "bilinear": partial(swin_unet, upsample="bilinear", skips=0),
@@ -29,7 +30,7 @@ VARIANTS = {
     "unet_plus_plus": partial(pdau_net, deformable=False, attention=False),
 }
 PLANAR = (BiUNet, AxialTransUNet, PDAUNet)
-OUTPUT_STRIDES = {PHTrans: [1, 2, 4], SwinUNet: [1, 2, 4], BiUNet: [1], AxialTransUNet: [1], PDAUNet: [1, 1]}
+OUTPUT_STRIDES = {PHTrans: [1, 2, 4], SwinUNet: [1, 2, 4], BiUNet: [1], AxialTransUNet: [1], PDAUNet: [1, 1], UNet: [1]}
 
 
 def every(networks):

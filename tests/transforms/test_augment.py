@@ -25,7 +25,7 @@ def test_warping_agrees_with_scipy(in_plane):
     def moved(array):
         return ndimage.affine_transform(array.float().numpy(), matrix, offset, size, order=1, mode="grid-constant")
 
-    new_image, new_label = warp(image, label, matrix[1:, 1:] if in_plane else matrix, size, classes=11)
+    new_image, new_label = warp(image, label, matrix[1:, 1:] if in_plane else matrix, size)
     np.testing.assert_allclose(new_image[0], moved(image[0]), atol=1e-4)
     expected = np.argmax([moved(label[0] == index) for index in range(11)], axis=0)
     assert (new_label[0].numpy() == expected).mean() > 0.999
@@ -33,7 +33,7 @@ def test_warping_agrees_with_scipy(in_plane):
 
 @pytest.mark.parametrize(("patch", "degrees"), [([16, 20], [180]), ([4, 16, 20], [30]), ([12, 16, 20], [10] * 3)])
 def test_image_and_label_move_together(patch, degrees):
-    move = p.RandSpatiald(patch, 2, degrees, 0.5, [0.7, 1.4], 0.5, turn_prob=0.3, mirror_axes=range(len(patch)))
+    move = p.RandSpatiald(patch, degrees, 0.5, [0.7, 1.4], 0.5, turn_prob=0.3, mirror_axes=range(len(patch)))
     blobs = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=move.source_size), 2) > 0
     label = torch.from_numpy(blobs).byte().expand(16, 1, *blobs.shape)
     batch = move({"image": label.float(), "label": label})
@@ -43,7 +43,7 @@ def test_image_and_label_move_together(patch, degrees):
 
 
 def test_a_turned_patch_stays_inside_its_source():
-    move = p.RandSpatiald([16, 24], 2, [180], 1, [1.39, 1.4], 1)
+    move = p.RandSpatiald([16, 24], [180], 1, [1.39, 1.4], 1)
     ones = torch.ones(50, 1, *move.source_size)
     assert move({"image": ones, "label": ones.byte()})["image"].min() > 0.99
 

@@ -15,6 +15,7 @@ intensity: null
 spacing: null
 patch_size: null
 mirror_axes: []
+skip_air: true
 network_def:
   _target_: null
   spatial_dims: $len(@patch_size)
@@ -27,5 +28,10 @@ preprocessing:
     - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
     - {_target_: phtrans_monai.Reorientd, axes: SAL, coarsest_first: false}
     - {_target_: phtrans_monai.CropNonzerod}
+    - _target_: phtrans_monai.CropAird
+      _disabled_: $not @skip_air
+      intensity: "@intensity"
+      patch_size: "@patch_size"
+      spacing: "@spacing"
     - {_target_: phtrans_monai.Resampled, spacing: "@spacing"}
     - {_target_: phtrans_monai.Normalised, intensity: "@intensity"}

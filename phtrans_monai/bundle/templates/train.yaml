@@ -46,7 +46,6 @@ train:
   spatial:
     _target_: phtrans_monai.RandSpatiald
     patch_size: "@patch_size"
-    classes: $len(@labels)
     degrees: [180]
     rotate_prob: 0.2
     scale: [0.7, 1.4]

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from monai.networks.layers import Conv, Dropout
 from torch import Tensor, nn
 
+from .cpu import instance_norm, is_eager_cpu, winograd_conv3d, winograd_pays
 from .grids import pad_to_multiple
 
 
@@ -24,7 +25,7 @@ def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class InstanceNorm(nn.Module):
-    """Instance normalisation that also takes a single voxel and, on the CPU, returns channels-last memory."""
+    """Instance normalisation that also takes a single voxel. It may overwrite its input."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -32,11 +33,9 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:  # There, autocast would widen a group norm to float32.
-            return torch.instance_norm(x, self.weight, self.bias, None, None, True, 0.0, 1e-5, True)
-        # The channels-last kernel of group norm is slower than these two copies, and errs by 1e-3 on large maps.
-        x = torch.group_norm(x.contiguous(), x.shape[1], self.weight, self.bias)
-        return x.movedim(1, -1).contiguous().movedim(-1, 1)
+        if not torch.jit.is_scripting() and is_eager_cpu(x):
+            return instance_norm(x, self.weight, self.bias, 1e-5)
+        return torch.instance_norm(x, self.weight, self.bias, None, None, True, 0.0, 1e-5, True)
 
 
 class ConvUnit(nn.Module):
@@ -47,14 +46,18 @@ class ConvUnit(nn.Module):
         self.conv = Conv["conv", len(kernel)](in_channels, out_channels, kernel, padding=[k // 2 for k in kernel])
         self.dropout = Dropout["dropout", len(kernel)](float(dropout))
         self.norm = InstanceNorm(out_channels)
-        self.activation = nn.GELU()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training and misses_onednn(x):
+        if not torch.jit.is_scripting() and is_eager_cpu(x) and winograd_pays(x, self.conv.weight):
+            x = winograd_conv3d(x, self.conv.weight, self.conv.bias)
+        elif self.training and misses_onednn(x):
             x = conv3d_in_halves(x, self.conv.weight, self.conv.bias)
         else:
             x = self.conv(x)
-        return self.activation(self.norm(self.dropout(x)))
+        x = self.norm(self.dropout(x))
+        if not torch.jit.is_scripting() and is_eager_cpu(x) and not x.requires_grad:
+            return torch.ops.aten.gelu_(x)
+        return F.gelu(x)
 
 
 class ConvDown(nn.Module):

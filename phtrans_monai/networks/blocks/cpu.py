@@ -1,0 +1,107 @@
+"""Faster forms of two layers for eager PyTorch on a CPU. Both take and give channels-last maps."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Winograd's F(4, 3) at the points 0, ±1, ±2 and ∞ (Lavin and Gray, CVPR 2016): 4 outputs from 6 products, not 12.
+INPUTS = [
+    [4, 0, -5, 0, 1, 0],
+    [0, -4, -4, 1, 1, 0],
+    [0, 4, -4, -1, 1, 0],
+    [0, -2, -1, 2, 1, 0],
+    [0, 2, -1, -2, 1, 0],
+    [0, 4, 0, -5, 0, 1],
+]
+KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
+OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+CACHED = 2**20  # values that stay in the processor's cache between two passes
+
+
+def is_eager_cpu(x: Tensor) -> bool:
+    """Compilers and exporters get the plain layers, which they know."""
+    return x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def winograd_pays(x: Tensor, weight: Tensor) -> bool:
+    """The kernel is three slices deep, and the transforms cost less than they save."""
+    return x.dim() == 5 and weight.shape[2] == 3 and 6 <= x.shape[2] <= 4 * min(weight.shape[:2])
+
+
+def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The size-keeping convolution, as six 2D convolutions for every four slices: half the arithmetic."""
+    batch, channels, depth, *plane = x.shape
+    inputs, kernels, outputs = _transforms(depth, x.dtype)
+    kernels = torch.tensordot(kernels, weight.movedim(1, -1), dims=([1], [1])).movedim(-1, 2)
+    x = (inputs @ x.movedim(1, -1).reshape(batch, depth, -1)).view(batch, 6, -1, *plane, channels)
+    products = (  # product 1 enters every output once, so it carries the bias
+        F.conv2d(part.flatten(0, 1).movedim(-1, 1), kernel, bias if index == 1 else None, padding="same")
+        for index, (part, kernel) in enumerate(zip(x.unbind(1), kernels, strict=True))
+    )
+    x = torch.stack([product.movedim(1, -1).flatten(1) for product in products], dim=1)
+    return (outputs @ x).view(batch, -1, *plane, len(weight))[:, :depth].movedim(-1, 1)
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _transforms(depth: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The three matrices. That of the inputs serves all tiles of `depth` slices at once, zero padding included."""
+    tiles = -(-depth // 4)
+    inputs = torch.zeros(6, tiles, 4 * tiles + 2, dtype=dtype)
+    for tile in range(tiles):
+        inputs[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(INPUTS)
+    kernels, outputs = torch.tensor(KERNELS, dtype=dtype) / 24, torch.tensor([OUTPUTS], dtype=dtype)
+    return inputs.flatten(0, 1)[None, :, 1 : depth + 1].contiguous(), kernels, outputs
+
+
+def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """PyTorch's own kernels either transpose the maps twice, or lose three digits in one long running sum.
+
+    Without gradients, the result takes the memory of `x`.
+    """
+    return _InstanceNorm.apply(x, weight, bias, eps, not torch.is_grad_enabled())
+
+
+class _InstanceNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, in_place: bool) -> Tensor:
+        rows, channels = _rows(x), x.shape[1]
+        mean = _mean(rows, channels)
+        middle, parts = _tiled(mean, rows), rows.split(max(1, CACHED // rows[:, 0].numel()), dim=1)
+        squares = torch.stack([(part - middle).square_().sum(1) for part in parts], dim=1)
+        factor = (_mean(squares, channels) * (len(parts) / rows.shape[1]) + eps).rsqrt()
+        ctx.save_for_backward(rows, mean, factor, weight)
+        scale, result = factor * weight, rows if in_place else torch.empty_like(rows)
+        return _maps(torch.addcmul(_tiled(bias - mean * scale, rows), rows, _tiled(scale, rows), out=result), x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (rows, mean, factor, weight), grads, voxels = ctx.saved_tensors, _rows(grad), grad[0, 0].numel()
+        result = grads * rows
+        by_bias = _mean(grads, len(weight))
+        by_weight = (_mean(result, len(weight)) - mean * by_bias) * factor
+        scale, slope = factor * weight, -factor * factor * weight * by_weight
+        torch.addcmul(_tiled(-scale * by_bias - slope * mean, rows), grads, _tiled(scale, rows), out=result)
+        result.addcmul_(rows, _tiled(slope, rows))
+        return _maps(result, grad), voxels * by_weight.sum(0), voxels * by_bias.sum(0), None, None
+
+
+def _rows(x: Tensor) -> Tensor:
+    """(batch, rows, columns × channels): lines long enough for vector instructions, however few the channels."""
+    return x.movedim(1, -1).contiguous().view(len(x), -1, x.shape[-1] * x.shape[1])
+
+
+def _maps(rows: Tensor, like: Tensor) -> Tensor:
+    return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
+
+
+def _mean(rows: Tensor, channels: int) -> Tensor:
+    return rows.mean(1).view(len(rows), -1, channels).mean(1)
+
+
+def _tiled(values: Tensor, rows: Tensor) -> Tensor:
+    """A value for each channel, (…, channels), repeated along a row."""
+    return values.tile(rows.shape[-1] // values.shape[-1]).unsqueeze(-2)

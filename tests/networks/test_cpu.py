@@ -1,0 +1,53 @@
+"""The fast CPU layers against PyTorch's own."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from phtrans_monai.networks import PHTrans
+from phtrans_monai.networks.blocks import conv
+from phtrans_monai.networks.blocks.cpu import instance_norm, winograd_conv3d
+
+
+def assert_same_with_gradients(ours, theirs, *shapes):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    results = [function(*inputs) for function in (ours, theirs)]
+    torch.testing.assert_close(*results)
+    direction = torch.randn_like(results[1])
+    torch.testing.assert_close(*(torch.autograd.grad(result, inputs, direction) for result in results))
+
+
+@given(st.integers(1, 2), st.tuples(st.integers(1, 13), *[st.integers(1, 5)] * 2), st.sampled_from([1, 3]))
+def test_winograd_is_the_convolution(batch, size, width):
+    def plain(*arguments):
+        return functional.conv3d(*arguments, padding="same")
+
+    assert_same_with_gradients(winograd_conv3d, plain, (batch, 3, *size), (2, 3, 3, width, 3), (2,))
+
+
+@given(st.integers(1, 3), st.lists(st.integers(2, 6), min_size=2, max_size=3))
+def test_instance_norm(batch, size):
+    def plain(x, weight, bias):
+        return functional.instance_norm(x, weight=weight, bias=bias)
+
+    assert_same_with_gradients(lambda *arguments: instance_norm(*arguments, 1e-5), plain, (batch, 4, *size), (4,), (4,))
+
+
+def test_instance_norm_keeps_its_digits_on_a_large_map_far_from_zero():
+    x = (torch.randn(1, 40, 128, 128, 4) + 30).movedim(-1, 1)
+    expected = functional.instance_norm(x.double())
+    with torch.no_grad():
+        assert (instance_norm(x, torch.ones(4), torch.zeros(4), 1e-5) - expected).abs().max() < 2e-5
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+def test_a_whole_network_agrees_with_plain_torch(monkeypatch, mode):
+    torch.manual_seed(0)
+    network, x = PHTrans(3, 1, 3, 24, [16, 32, 64], [2, 2], [3, 3, 3], [2], 3).eval(), torch.randn(2, 1, 26, 24, 20)
+    with mode():
+        fast = network(x)
+        monkeypatch.setattr(conv, "is_eager_cpu", lambda _: False)
+        torch.testing.assert_close(fast, network(x), atol=2e-4, rtol=0)
