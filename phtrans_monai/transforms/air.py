@@ -20,7 +20,7 @@ MARGIN = 15.0  # mm
 class CropAird(Transform):
     """Crop a scan to the box around the body, but to no less than `patch_size` at `spacing`.
 
-    It acts only on scans without labels, if every channel's `intensity` has `labels_in_body`, and on axes with a spacing.
+    It needs `labels_in_body` in every channel's `intensity`. Scans with labels and axes without a spacing stay whole.
     """
 
     intensity: Sequence[Mapping[str, Any]]
@@ -43,11 +43,10 @@ def body_box(image: Volume, margin: float) -> Box:
     steps = np.maximum(1, STEP // spacing).astype(int)
     tissue = (image.data[:, :: steps[0], :: steps[1], :: steps[2]] > TISSUE).any(axis=0)
     core = bounding_box(ndimage.minimum_filter(tissue, (1, 3, 3)))
+    margins = np.ceil(margin / spacing).astype(int)
     return tuple(
         slice(max(0, side.start * step - more), min(length, side.stop * step + more))
-        for side, step, more, length in zip(
-            core, steps, np.ceil(margin / spacing).astype(int), image.grid.shape, strict=True
-        )
+        for side, step, more, length in zip(core, steps, margins, image.grid.shape, strict=True)
     )
 
 

@@ -103,11 +103,10 @@ def _labels_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
     around = padded.flatten(1).T.contiguous().index_select(0, corners.flatten()).view(len(corners), -1)
     result = around[0].clone()
     # Only voxels at a border need the vote. A GPU takes all, because finding those would make the host wait.
-    mixed = (
-        (around.amax(0) != around.amin(0)).nonzero()[:, 0]
-        if around.is_cpu
-        else torch.arange(len(result), device=result.device)
-    )
+    if around.is_cpu:
+        mixed = (around.amax(0) != around.amin(0)).nonzero()[:, 0]
+    else:
+        mixed = torch.arange(len(result), device=result.device)
     around, weights = around[:, mixed], weights[:, mixed // len(planes)]
     votes = sum((around == voter) * weight for voter, weight in zip(around, weights, strict=True))
     result[mixed] = around.gather(0, votes.max(0, keepdim=True).indices)[0]  # type: ignore[union-attr]
