@@ -1,6 +1,7 @@
 """Files that are either whole or absent."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -12,12 +13,14 @@ from typing import Any
 
 from .errors import UserError
 
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden name with the same ending beside `path`, which replaces `path` once it is written in full."""
     partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
@@ -26,8 +29,22 @@ def atomic(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into a UserError."""
+    try:
+        yield
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+        advice = " Free some space, and run the same command again." if error.errno in FULL else ""
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.{advice}") from error
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what a killed process left of `atomic` writes. No other process may be writing to `folder`."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 8}.*"):
+        partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,11 +13,14 @@ from nibabel.affines import apply_affine
 
 from ..base.progress import say
 from ..inference.components import keep_largest
+from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.focus import centroid
+from .flags import running_workflow
 from .folder import config_path
 from .jobs import PREPROCESS, train
 
 SHARE = 0.12  # of a time budget; a run of fixed length gives both stages the same steps
+SHARED = ("cases", "ignore_label", "checkpoint_seconds")  # config ids that both stages take from the outer bundle
 
 
 @dataclass
@@ -29,11 +32,21 @@ class Finder:
     device: str | torch.device
 
     def train(self, epochs: int | None, minutes: float | None, **settings: Any) -> None:
+        """Once the segmenter has weights, a finished finder stays as it is: the two belong together."""
+        segmenter = any((self.models_dir.parent / name).exists() for name in (WEIGHTS, CHECKPOINT))
+        if segmenter and (self.models_dir / RECORD).exists() and Record.load(self.models_dir).finished:
+            return
+        value = running_workflow().parser.get_parsed_content
+        settings |= self._places() | {key: value(key) for key in SHARED}
         length: dict[str, Any] = {"epochs": epochs} if epochs else {"minutes": SHARE * (minutes or 0)}
         say("Stage 1 of 2: the finder.")
-        train(self.bundle, **self._places(), **settings, run=PREPROCESS)  # which its small share of time need not cover
-        train(self.bundle, **self._places(), **settings, **length, started=time.time())
+        train(self.bundle, **settings, run=PREPROCESS)  # which its small share of time need not cover
+        train(self.bundle, **settings, **length, started=time.time())
         say("Stage 2 of 2: the segmenter.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Cache keys are pickled transforms, and must be the same on every device."""
+        return {"bundle": self.bundle, "models_dir": self.models_dir, "device": "auto"}
 
     def __call__(self, path: Path) -> np.ndarray:
         """The centroid, in the world, of the largest object that it finds or, failing that, of its best guess."""

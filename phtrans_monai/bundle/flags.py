@@ -36,7 +36,7 @@ GROUPS: Rule = ("lists of label values, as in [[1],[2,3]]", lambda value: _is_li
 RULES = {
     **dict.fromkeys(("epochs", "steps_per_epoch", "batch_size", "val_interval"), COUNT),
     **dict.fromkeys(("seed", "fold"), INDEX),
-    **dict.fromkeys(("minutes", "learning_rate", "tolerance"), AMOUNT),
+    **dict.fromkeys(("minutes", "checkpoint_seconds", "learning_rate", "tolerance"), AMOUNT),
     **dict.fromkeys(("overlap", "val_fraction", "test_fraction"), SHARE),
     **dict.fromkeys(("amp", "compile", "mirror", "polar", "fast", "skip_air", "redo", *EXTRAS), SWITCH),
     "patch_size": SIZES,
@@ -105,6 +105,11 @@ def checked_parser() -> ConfigParser:
     return parser
 
 
+def as_path(value: Any) -> Path:
+    """MONAI rewrites # in text, but not in a Path."""
+    return Path(str(value).replace("::", "#")).expanduser()
+
+
 def _is_list(value: Any, lengths: Container[int], rule: Rule) -> bool:
     return isinstance(value, list | tuple) and len(value) in lengths and all(map(rule[1], value))
 
@@ -115,8 +120,8 @@ def _cleaned(key: str, value: Any) -> Any:
             return value
         value = WORDS.get(value.lower(), value)
     if key in PATHS and type(value) in (str, int, float):
-        return Path(str(value).replace("::", "#")).expanduser()  # MONAI rewrites # in text, but not in a Path
-    optional = value is None and key in ("epochs", "minutes", "fold", "keep_largest", "pretrained")
+        return as_path(value)
+    optional = value is None and key in ("epochs", "minutes", "fold", "keep_largest", "pretrained", "compile")
     if key in RULES and not optional and not RULES[key][1](value):
         raise UserError(f"`{key}` is {value!r}, but must be {RULES[key][0]}.")
     return value

@@ -1,20 +1,26 @@
 """The `initialize` of training: check the flags and the data, and start or resume a record."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 from monai.bundle import ConfigParser
+from monai.utils import ensure_tuple
 
 from ..base.errors import UserError
-from ..datasets.cases import DataSet
+from ..datasets.cases import Case, DataSet, Role
+from ..datasets.splits import split
+from ..images.files import split_ending
 from ..inference.runtime import choose_device
-from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
+from ..training.distributed import join
+from ..training.record import CHECKPOINT, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
-from .flags import checked_parser, config_file, is_monai_command
+from .flags import as_path, checked_parser, config_file, is_monai_command
 from .folder import models_folder
-from .resolve import difference, make_record, measured, trained_record
+from .resolve import difference, make_record, measured, plain, trained_record
 
 FINE_TUNING_RATE = 1e-3
 START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
@@ -26,22 +32,25 @@ def prepare_training() -> None:
         parser["started"] = psutil.Process().create_time() if is_monai_command() else time.time()
     if parser["minutes"] not in (None, defaults["minutes"]) and parser["epochs"] == defaults["epochs"]:
         parser["epochs"] = None
+    if type(parser["train#trainer#max_epochs"]) is int:
+        parser["epochs"] = parser["train#trainer#max_epochs"]
     if parser["train#preprocessing"] != "@preprocessing":
         parser.update({"preprocessing": parser["train#preprocessing"], "train#preprocessing": "@preprocessing"})
 
     value = parser.get_parsed_content
-    choose_device(value("device"))
+    join(choose_device(value("device")))
+    listed = _take_listed_cases(parser)
     folder, dataset = Path(value("models_dir")), value("cases")
-    if (folder / CHECKPOINT).exists() and (folder / RECORD).exists():
+    if listed and (folder / WEIGHTS).exists() and _loads_weights(parser):
+        record = _hosted(parser, folder, dataset)
+    elif (folder / CHECKPOINT).exists():
         record = _resumed(parser, folder, dataset)
-    elif (folder / WEIGHTS).exists():
-        raise UserError(
-            f"Training would replace {folder / WEIGHTS}, which has no checkpoint to resume from. {START_AGAIN} "
-            "To start from these weights, also set `init_from` to their folder."
-        )
     else:
         if parser["init_from"]:
             _adopt_network(parser)
+        if (folder / WEIGHTS).exists():
+            _check_replaceable(folder, parser["init_from"])
+            parser["new_round"] = True
         parser["intensity"] = measured(value("intensity"), dataset.having("train"))
         record = make_record(parser, defaults | config_file("inference"), dataset.digest())
         record.fine_tuned = bool(parser["init_from"])
@@ -51,12 +60,63 @@ def prepare_training() -> None:
     torch.manual_seed(value("seed"))
 
 
+def _check_replaceable(folder: Path, init_from: Path | None) -> None:
+    if not (trained_record(folder).exported or (init_from and init_from.parent.samefile(folder))):
+        raise UserError(
+            f"Training would replace {folder / WEIGHTS}, which has no checkpoint to resume from. To go on from "
+            f"these weights and keep a copy of them, set `init_from` to {folder}. {START_AGAIN}"
+        )
+
+
+def _take_listed_cases(parser: ConfigParser) -> bool:
+    """Lists of {"image", "label"} paths in place of the data sets' `data` become the cases. False without them."""
+    lists: dict[Role, str] = {"train": "train#dataset#data", "validation": "validate#dataset#data"}
+    given = {role: parser[key] for role, key in lists.items() if isinstance(parser[key], list | tuple)}
+    if "train" not in given:
+        return False
+    if not given["train"]:
+        raise UserError("`train#dataset#data` is empty. Label some scans first.")
+    dataset = DataSet("list", [_case(sample, role) for role, samples in given.items() for sample in samples])
+    parser["cases"] = dataset if "validation" in given else split(dataset, parser.get_parsed_content("val_fraction"))
+    parser.update({key: f"$[case.as_sample() for case in @cases.having('{role}')]" for role, key in lists.items()})
+    return True
+
+
+def _case(sample: Any, role: Role) -> Case:
+    if not (isinstance(sample, dict) and sample.get("image") and sample.get("label")):
+        raise UserError(f'The list of cases holds {sample!r}, but each entry must be {{"image": PATH, "label": PATH}}.')
+    *images, label = map(as_path, (*ensure_tuple(sample["image"]), sample["label"]))
+    return Case(str(images[0].with_name(split_ending(images[0])[0])), tuple(images), label, role)
+
+
+def _loads_weights(parser: ConfigParser) -> bool:
+    return any("CheckpointLoader" in str(handler) for handler in parser["train#handlers"])
+
+
+def _hosted(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
+    """MONAI Label lists the cases and loads the present weights. Each call is a new round, unless one was cut short."""
+    record = trained_record(folder)
+    for key, trained in record.model.items():  # the host cannot repeat the settings of the weights
+        if key in record.replaces and plain(parser.get(key)) == record.replaces[key]:
+            parser[key] = trained
+    if record.finished or record.cases != dataset.digest() or not (folder / CHECKPOINT).exists():
+        intensity = measured(parser.get_parsed_content("intensity"), dataset.having("train"))
+        record = replace(record, model=record.model | {"intensity": intensity}, cases=dataset.digest(), fine_tuned=True)
+        parser.update({"new_round": True, "pretrained": None})
+    return _matched(parser, folder, record)
+
+
 def _resumed(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
     record = Record.load(folder)
     if record.cases != dataset.digest():
         raise UserError(f"The training in {folder} began on other cases than those now given. {START_AGAIN}")
     if parser["init_from"] and not record.fine_tuned:
         raise UserError(f"The training in {folder} began without `init_from`. {START_AGAIN}")
+    return _matched(parser, folder, record)
+
+
+def _matched(parser: ConfigParser, folder: Path, record: Record) -> Record:
+    """`record`, once the config is known to agree with it."""
     if record.fine_tuned:
         parser["network_def"] = record.model["network_def"]
     if any(map(needs_statistics, parser.get_parsed_content("intensity"))):

@@ -1,19 +1,29 @@
-"""Dice with cross-entropy for classes and for regions, and deep supervision."""
+"""Dice with cross-entropy for classes and for regions, and deep supervision.
+
+Voxels of the class `IGNORED` count for nothing. With several processes, the mean of their losses is the loss of the
+joint batch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from monai.losses import DiceLoss
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..base.ranks import world_size
+from ..images.geometry import IGNORED
+from .distributed import summed
+
 SMOOTH = 1e-5
+WIDEST_GAP = 60.0  # between two logits of a voxel; beyond it, the lesser class has no chance anyway
+CHUNK = 2**22  # numbers in a temporary tensor; much larger ones are fetched from the system page by page
 
 
 @dataclass(eq=False)
 class DiceCELoss(nn.Module):
-    """MONAI's `DiceCELoss(softmax=True, to_onehot_y=True)`, from one softmax and without a one-hot tensor."""
+    """MONAI's `DiceCELoss(softmax=True, to_onehot_y=True)`, with one tensor of the logits' size instead of many."""
 
     batch: bool = False
     include_background: bool = False
@@ -26,21 +36,50 @@ class DiceCELoss(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         """(batch, classes, *size) against class indices (batch, 1, *size)."""
-        target = target.long()
-        log_p = logits.float().contiguous().log_softmax(dim=1)
-        log_hit, p = log_p.gather(1, target), log_p.exp()
+        batch, classes, *_, rows, columns = logits.shape
+        planes = logits.movedim(1, -1).reshape(-1, rows * columns, classes)
+        target = target.reshape(len(planes), -1, 1)
+        known = target != IGNORED
+        target, weight = (target * known).long(), known.float()
 
         def by_class(values: Tensor) -> Tensor:
             # Row by row first: one running sum over a whole patch would lose digits, and queue up on a GPU.
-            rows = values.new_zeros(*target.shape[:-1], logits.shape[1]).scatter_add(-1, target, values)
-            return rows.flatten(1, -2).sum(dim=1)
+            index, values = target.view(batch, -1, columns), values.view(batch, -1, columns)
+            return values.new_zeros(*values.shape[:2], classes).scatter_add_(2, index, values).sum(dim=1)
 
-        overlap = by_class(log_hit.exp())
-        total = by_class(torch.ones_like(log_hit)) + (p.square() if self.squared_pred else p).flatten(2).sum(dim=2)
-        if self.batch:
-            overlap, total = overlap.sum(dim=0), total.sum(dim=0)
-        dice = ((2 * overlap + SMOOTH) / (total + SMOOTH))[..., 0 if self.include_background else 1 :]
-        return self.lambda_dice * (1 - dice.mean()) - self.lambda_ce * log_hit.mean()
+        with torch.autocast(logits.device.type, enabled=False):
+            log_hit, predicted = _SoftmaxSums.apply(planes, target, weight)
+            if self.squared_pred:
+                predicted = weight.mT @ planes.float().softmax(dim=2).square()
+        true = by_class(weight)
+        total = true + predicted.view(batch, -1, classes).sum(dim=1)
+        dice = _dice(by_class(log_hit.exp() * weight), total, self.batch)[..., 0 if self.include_background else 1 :]
+        return self.lambda_dice * (1 - dice.mean()) - self.lambda_ce * _mean(log_hit * weight, true.sum())
+
+
+class _SoftmaxSums(torch.autograd.Function):
+    """Of logits (planes, voxels, classes): each voxel's log-probability of `target`, and weighted sums of each class's.
+
+    Logits are taken relative to the target's, and classes are summed by matrix products, because torch is slow to
+    reduce a short last axis. The gradient overwrites the one large tensor that the forward pass keeps.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        odds = (logits - logits.gather(2, target).float()).clamp_(-WIDEST_GAP, WIDEST_GAP).exp_()
+        hit = (odds.new_ones(len(odds), 1, odds.shape[2]) @ odds.mT).mT.reciprocal_()  # probabilities are odds × hit
+        ctx.save_for_backward(odds, hit, target, weight)
+        return hit.log(), (weight * hit).mT @ odds
+
+    @staticmethod
+    def backward(ctx: Any, of_log_hit: Tensor, of_sums: Tensor) -> tuple[Tensor, None, None]:
+        odds, hit, target, weight = ctx.saved_tensors
+        share = weight * hit
+        common = (of_sums @ odds.mT).mT.mul_(share).add_(of_log_hit).mul_(hit).neg_()
+        step = max(1, CHUNK // odds[0].numel())
+        for part, *terms in zip(*(tensor.split(step) for tensor in (odds, common, share, of_sums)), strict=True):
+            part.mul_(torch.addcmul(*terms))
+        return odds.scatter_add_(2, target, of_log_hit), None, None
 
 
 class RegionLoss(nn.Module):
@@ -60,13 +99,19 @@ class RegionLoss(nn.Module):
         lambda_bce: float = 1.0,
     ) -> None:
         super().__init__()
-        self.members = torch.tensor([[value in region for region in regions] for value in values]).float()
-        self.dice, self.lambda_bce = DiceLoss(sigmoid=True, batch=batch, squared_pred=squared_pred), lambda_bce
+        self.members = torch.zeros(IGNORED + 1, len(regions))
+        self.members[: len(values)] = torch.tensor([[value in region for region in regions] for value in values])
+        self.batch, self.squared_pred, self.lambda_bce = batch, squared_pred, lambda_bce
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         self.members = self.members.to(logits.device)
-        logits, masks = logits.float(), self.members[target[:, 0].long()].movedim(-1, 1)
-        return self.dice(logits, masks) + self.lambda_bce * functional.binary_cross_entropy_with_logits(logits, masks)
+        logits, target = logits.float().flatten(2).contiguous(), target.flatten(2)
+        masks, weight = self.members[target[:, 0].long()].mT.contiguous(), (target != IGNORED).float()
+        predicted = logits.sigmoid() * weight
+        total = (predicted.square() if self.squared_pred else predicted).sum(dim=2) + masks.sum(dim=2)
+        dice = _dice((predicted * masks).sum(dim=2), total, self.batch)
+        entropy = functional.binary_cross_entropy_with_logits(logits, masks, weight, reduction="none")
+        return 1 - dice.mean() + self.lambda_bce * _mean(entropy, weight.sum() * logits.shape[1])
 
 
 class DeepSupervisionLoss(nn.Module):
@@ -80,7 +125,23 @@ class DeepSupervisionLoss(nn.Module):
         outputs = [outputs] if isinstance(outputs, Tensor) else outputs
         weights = [self.decay**level for level in range(len(outputs))]
         terms = [
-            self.loss(logits, functional.interpolate(target, logits.shape[2:], mode="nearest-exact")) * weight
+            self.loss(logits, _shrunk(target, logits.shape[2:])) * weight
             for logits, weight in zip(outputs, weights, strict=True)
         ]
         return torch.stack(terms).sum() / sum(weights)
+
+
+def _shrunk(target: Tensor, size: torch.Size) -> Tensor:
+    return target if target.shape[2:] == size else functional.interpolate(target, size, mode="nearest-exact")
+
+
+def _dice(overlap: Tensor, total: Tensor, batch: bool) -> Tensor:
+    """From sums (batch, classes): for each sample or, with `batch`, for all of them as one."""
+    if batch:
+        overlap, total = summed(torch.stack([overlap, total]).sum(dim=1))
+    return (2 * overlap + SMOOTH) / (total + SMOOTH)
+
+
+def _mean(values: Tensor, count: Tensor) -> Tensor:
+    """Processes may hold unequal numbers of labelled voxels, and each voxel is to count the same."""
+    return values.sum() * world_size() / summed(count).clamp(min=1)

@@ -11,22 +11,26 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base.progress import say
 from ..planning.machine import activation_bytes, free_memory
+from .distributed import largest
 
 CPU_ROOM = 7e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
 
 Outputs = Tensor | list[Tensor]
 
 
-class Recomputation:
+class Recomputation(nn.Module):
     """Runs a batch in `parts`, keeping the activations of the last alone, and in the end of one stage at a time."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network, self.parts, self.by_stage = network, 1, False
+    def __init__(self, network: nn.Module, inferer: Callable[[Tensor, nn.Module], Outputs]) -> None:
+        super().__init__()
+        self.network, self.inferer, self.parts, self.by_stage = network, inferer, 1, False
 
-    def fit_cpu(self, images: Tensor) -> None:
-        room = min(CPU_ROOM, 0.5 * free_memory(images.device))
-        sample = activation_bytes(self.network, images.shape[1:])
-        while sample * math.ceil(len(images) / self.parts) > room and self.make_room(len(images)):
+    def fit(self, images: Tensor) -> None:
+        """Make room beforehand, and as much in every process."""
+        free = free_memory(images.device)
+        room = min(CPU_ROOM, 0.5 * free) if images.is_cpu else 0.75 * free
+        [share] = largest(activation_bytes(self.network, images.shape[1:]) / max(room, 1))
+        while share * math.ceil(len(images) / self.parts) > 1 and self.make_room(len(images)):
             pass
 
     def make_room(self, batch_size: int) -> bool:
@@ -44,11 +48,12 @@ class Recomputation:
             return False
         return True
 
-    def __call__(self, forward: Callable[[Tensor], Outputs], images: Tensor) -> Outputs:
+    def forward(self, images: Tensor) -> Outputs:
         if self.parts == 1:
-            return forward(images)
-        *earlier, last = images.tensor_split(self.parts)
-        outputs: list[Any] = [*(checkpoint(forward, part, use_reentrant=False) for part in earlier), forward(last)]
+            return self.inferer(images, self.network)
+        *earlier, last = images.tensor_split(min(self.parts, len(images)))
+        outputs: list[Any] = [checkpoint(self.inferer, part, self.network, use_reentrant=False) for part in earlier]
+        outputs.append(self.inferer(last, self.network))
         if isinstance(outputs[0], Tensor):
             return torch.cat(outputs)
         return [torch.cat(level) for level in zip(*outputs, strict=True)]

@@ -2,59 +2,100 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from ..inference.runtime import half_precision
-
 
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al. 2024) for hidden matrices and kernels, and AdamW for the rest.
 
-    Hidden are all but the output layers and the first that the network defines.
-    Updates are scaled to the size of AdamW's, so one rate serves both. `torch.optim.Muon` takes no kernels, and
-    works in bfloat16, which most CPUs only emulate.
+    Updates are scaled to the size of AdamW's, so one rate serves both. `torch.optim.Muon` takes no kernels, works
+    on one matrix at a time, and in bfloat16, which most CPUs only emulate.
     """
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float = 0.05, momentum: float = 0.9) -> None:
-        layers = (nn.Linear, nn.modules.conv._ConvNd)
-        weights = [m.weight for n, m in network.named_modules() if isinstance(m, layers) and "classifiers" not in n]
-        hidden = weights[1:]
+        hidden = hidden_weights(network)
         rest = [parameter for parameter in network.parameters() if all(parameter is not other for other in hidden)]
         groups = [{"params": hidden, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
-        super().__init__(groups, lr=lr, betas=(momentum, 0.95), foreach=True)
+        super().__init__(groups, lr=lr, betas=(momentum, 0.95), fused=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        group, by_shape = self.param_groups[0], defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is not None:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                self.state[weight].setdefault("step", torch.zeros(()))  # AdamW's `load_state_dict` expects one
-                momentum.lerp_(weight.grad, 1 - group["betas"][0])
-                update = weight.grad.lerp_(momentum, group["betas"][0]).flatten(1)
-                by_shape[update.shape].append((weight, update))
-                weight.grad = None  # so that AdamW passes it by
-        for shape, pairs in by_shape.items():
-            weights, updates = zip(*pairs, strict=True)
-            for weight, update in zip(weights, orthogonalise(torch.stack(updates)), strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * 0.2 * math.sqrt(max(shape)))
+        group = self.param_groups[0]
+        if weights := [weight for weight in group["params"] if weight.grad is not None]:
+            self._step_hidden(weights, group["lr"], group["betas"][0], group["weight_decay"])
         super().step()
 
+    def _step_hidden(self, weights: list[Tensor], rate: float, momentum: float, decay: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:  # AdamW's `load_state_dict` expects a step
+                self.state[weight].update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
+        momenta, gradients = [self.state[weight]["momentum"] for weight in weights], _gradients(weights)
+        torch._foreach_lerp_(momenta, gradients, 1 - momentum)
+        torch._foreach_lerp_(gradients, momenta, momentum)
+        by_shape = defaultdict(list)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            # In this order of axes, channels-last kernels are matrices without a copy.
+            by_shape[weight.shape].append((weight.movedim(1, -1), gradient.movedim(1, -1)))
+            weight.grad = None  # so that AdamW passes it by
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        stacks = [torch.stack([gradient for _, gradient in pairs]).flatten(2) for pairs in by_shape.values()]
+        for pairs, updates in zip(by_shape.values(), orthogonalise(stacks), strict=True):
+            targets, size = [weight for weight, _ in pairs], 0.2 * math.sqrt(max(updates.shape[1:]))
+            torch._foreach_sub_(targets, updates.view(-1, *targets[0].shape).unbind(), alpha=rate * size)
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Move the singular values of each matrix in a batch close to 1, by five Newton–Schulz steps."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if half_precision(x.device) == torch.bfloat16 else x
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+
+def hidden_weights(network: nn.Module) -> list[Tensor]:
+    """The weights of all layers but the classifiers and the input layers, which are those that read fewest channels."""
+    modules = [module for name, module in network.named_modules() if "classifiers" not in name]
+    convolutions = [module for module in modules if isinstance(module, nn.modules.conv._ConvNd)]
+    linears = [module for module in modules if isinstance(module, nn.Linear)]
+    fewest = min((layer.in_channels for layer in convolutions), default=0)
+    inputs = [layer for layer in convolutions if layer.in_channels == fewest] or linears[:1]
+    return [layer.weight for layer in (*convolutions, *linears) if layer not in inputs]
+
+
+def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
+    """Move the singular values of each matrix in each (count, rows, columns) close to 1, by five Newton–Schulz steps.
+
+    Each step multiplies X by a polynomial in X Xᵀ, so all five can be taken on that small square. X itself is then
+    used twice instead of ten times, and all matrices with the same short side share their kernel launches.
+    """
+    wide = [stack.mT if stack.shape[1] > stack.shape[2] else stack for stack in stacks]
+    factors: dict[int, Tensor] = {}
+    for side in {stack.shape[1] for stack in wide}:
+        grams = {index: stack @ stack.mT for index, stack in enumerate(wide) if stack.shape[1] == side}
+        parts = _inverse_root(torch.cat(list(grams.values()))).split([len(gram) for gram in grams.values()])
+        factors.update(zip(grams, parts, strict=True))
+    return [factors[index] @ x if x is wide[index] else x @ factors[index].mT for index, x in enumerate(stacks)]
+
+
+def _inverse_root(gram: Tensor) -> Tensor:
+    trace = gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-24
+    gram, root = gram / trace, None
+    for step in range(5):
+        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+        root = factor * trace.rsqrt() if root is None else factor @ root
+        gram = factor @ gram @ factor.mT if step < 4 else gram
+    assert root is not None
+    return root
+
+
+def clip_gradients(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
+    """Non-finite gradients become zero, so that one bad batch leaves the weights sound."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    norm = nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+    if not (norm.is_cpu and norm.isfinite()):  # on a GPU, cleaning costs less than waiting for the answer
+        flat = [gradient.as_strided([gradient.numel()], [1]) for gradient in _gradients(parameters)]
+        torch._foreach_copy_(flat, torch.cat(flat).nan_to_num_(0, 0, 0).split([len(part) for part in flat]))
+
+
+def _gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
+    return [parameter.grad for parameter in parameters if parameter.grad is not None]
 
 
 @dataclass

@@ -9,6 +9,7 @@ from ..base.files import read_json, write_json
 
 FORMAT = 1
 RECORD, WEIGHTS, BEST_WEIGHTS, CHECKPOINT = "resolved.json", "model.pt", "model_best.pt", "checkpoint.pt"
+EXPORTS = ("model.ts", "model.onnx")
 HISTORY = "history.json"  # for each epoch: step, seconds, loss and, where it was measured, val_dice
 
 
@@ -21,9 +22,15 @@ class Record:
     finished: bool = True
     keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation
     validation_dice: float | None = None
+    exported: bool = False  # the weights are a copy, which training may set aside
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, {"format": FORMAT, **asdict(self)})
+
+    def began(self, folder: Path) -> bool:
+        """Whether `folder` holds a run with these settings and cases."""
+        other = Record.load(folder) if (folder / CHECKPOINT).exists() else None
+        return other is not None and (other.model, other.cases) == (self.model, self.cases)
 
     @classmethod
     def load(cls, folder: Path) -> "Record":

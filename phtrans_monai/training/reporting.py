@@ -1,20 +1,30 @@
 """Progress on the terminal, and curves and overlays in TensorBoard."""
 
+import io
+import os
+import time
 from collections.abc import Mapping
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from ignite.engine import Engine, Events
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ..base.files import writing
 from ..base.overlay import draw_overlay
 from ..base.progress import progress_bar, say
+from ..base.ranks import rank
 from ..datasets.cases import DataSet
+from ..images.geometry import IGNORED
 from ..transforms.restore import best_class
+from .distributed import by_first
 from .trainer import Trainer
+
+EVENTS = f"events.out.tfevents.{time.time():.0f}.{os.getpid()}"  # TensorBoard follows only the newest file of a folder
+OVERLAY_SECONDS = 120  # between overlays; drawing one takes as long as several small steps
 
 
 class ShowProgress:
@@ -32,56 +42,65 @@ class ShowProgress:
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.report)
 
     def advance(self, trainer: Trainer) -> None:
-        self.bar.update(self.task, completed=trainer.budget.progress(trainer.state.iteration))
+        self.bar.update(self.task, completed=trainer.progress)
 
     def report(self, trainer: Trainer) -> None:
         state = trainer.state
         left = 0 if trainer.finished else trainer.budget.seconds_left(state.iteration, trainer.step_seconds)
         dice = f"  validation Dice {state.metrics['val_dice']:.4f}" if "val_dice" in state.metrics else ""
         say(
-            f"epoch {state.epoch}  step {state.iteration}  loss {_mean_loss(trainer):.4f}  "
+            f"epoch {state.epoch}  step {state.iteration}  loss {trainer.mean_loss:.4f}  "
             f"{timedelta(seconds=round(left))} left{dice}"
         )
 
 
 class TensorBoard:
-    """On the trainer it logs loss, learning rate and Dice; on the validator, an overlay of the first case."""
+    """On the trainer it logs loss, learning rate and Dice; on the validator, an overlay of the first case.
+
+    `SummaryWriter` writes in a thread, where a full disk gives a traceback and no clear error.
+    """
 
     def __init__(self, log_dir: str | Path, labels: Mapping[str, str]) -> None:
-        self.log_dir = log_dir
+        self.path, self.drawn_at = Path(log_dir, EVENTS), time.time()
         self.names = dict(enumerate(labels.values()))
         del self.names[0]
 
-    @cached_property
-    def writer(self) -> SummaryWriter:
-        return SummaryWriter(str(self.log_dir))
-
     def attach(self, engine: Engine) -> None:
         if isinstance(engine, Trainer):
-            engine.add_event_handler(Events.EPOCH_COMPLETED, self.curves)
-        else:
+            engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: by_first(lambda: self.curves(engine)))
+        elif rank() == 0:
             engine.add_event_handler(Events.ITERATION_COMPLETED(lambda _, number: number == 1), self.overlay)
 
     def curves(self, trainer: Trainer) -> None:
-        step = trainer.state.iteration
-        self.writer.add_scalar("train/loss", _mean_loss(trainer), step)
-        self.writer.add_scalar("train/learning_rate", trainer.optimizer.param_groups[0]["lr"], step)
+        values = {"train/loss": trainer.mean_loss, "train/learning_rate": trainer.optimizer.param_groups[0]["lr"]}
         if "val_dice" in trainer.state.metrics:
-            self.writer.add_scalar("validation/dice", trainer.state.metrics["val_dice"], step)
-        self.writer.flush()
+            values["validation/dice"] = trainer.state.metrics["val_dice"]
+        self._log(trainer.state.iteration, [{"tag": tag, "simple_value": value} for tag, value in values.items()])
 
-    def overlay(self, validator: Engine) -> None:
-        case, logits = validator.state.batch, validator.state.output["pred"]  # type: ignore[index]
-        image, truth, spacing = (case[key][0].numpy() for key in ("image", "label", "spacing"))  # type: ignore[index]
-        masks = {"truth": truth[0], "prediction": best_class(logits, len(self.names) + 1)[0].astype(np.uint8)}
+    def overlay(self, validator: Any) -> None:
+        if time.time() - self.drawn_at < OVERLAY_SECONDS and not getattr(validator.state, "is_last", True):
+            return
+        case, logits = validator.state.batch, validator.state.output["pred"]
+        image, truth, spacing = (case[key][0].numpy() for key in ("image", "label", "spacing"))
+        masks = {
+            "truth": truth[0] * (truth[0] != IGNORED),
+            "prediction": best_class(logits, len(self.names) + 1)[0].astype(np.uint8),
+        }
         if len(truth[0]) == 1:  # a picture
             figure = draw_overlay(
                 image[:, 0].mean(0), {k: mask[0] for k, mask in masks.items()}, spacing[1:], self.names
             )
         else:
             figure = draw_overlay(image[0], masks, spacing, self.names)
-        self.writer.add_figure("validation/overlay", figure, validator.state.epoch)
+        figure.savefig(png := io.BytesIO(), format="png")
+        width, height = figure.canvas.get_width_height()
+        picture = {"encoded_image_string": png.getvalue(), "width": width, "height": height}
+        self._log(validator.state.epoch, [{"tag": "validation/overlay", "image": picture}])
+        self.drawn_at = time.time()
 
-
-def _mean_loss(trainer: Trainer) -> float:
-    return torch.stack(trainer.losses).nanmean().item()
+    def _log(self, step: int, values: list[dict[str, Any]]) -> None:
+        event = Event(wall_time=time.time(), step=step, summary={"value": values})
+        with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                RecordWriter(file).write(event.SerializeToString())

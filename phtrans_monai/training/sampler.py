@@ -1,15 +1,17 @@
 """An endless, repeatable stream of training patches."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from ..images.geometry import cut
+from ..base.ranks import rank, world_size
+from ..images.geometry import IGNORED, cut
 from ..inference.sliding_window import window_size
 from .cache import CachedDataset
 
@@ -20,6 +22,10 @@ class PatchLoader:
 
     Each patch comes in the middle of a larger sample of `source_size`, which leaves the augmentation room to move.
     A 2D `patch_size` gives slices. Batch n depends on `seed` and n alone, so training resumes by setting `start`.
+    Each process gets its own `batch_size` samples of one joint batch.
+
+    `num_workers` threads cut batches ahead, into pinned memory if a GPU is in use. That is only copying, so
+    processes would add nothing but a need for shared memory, and a SIGTERM would end them before the run is saved.
     """
 
     dataset: CachedDataset
@@ -32,22 +38,21 @@ class PatchLoader:
     start: int = 0
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
-        loader: DataLoader = DataLoader(
-            self,  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=itertools.count(self.start),
-            num_workers=self.num_workers,
-            pin_memory=self.num_workers > 0 and torch.cuda.is_available(),
-            generator=torch.Generator(),
-        )
-        return iter(loader)
+        steps = itertools.count(self.start)
+        if not self.num_workers:
+            yield from map(self.__getitem__, steps)
+        with ThreadPoolExecutor(self.num_workers) as pool:
+            ahead = deque(pool.submit(self.__getitem__, next(steps)) for _ in range(self.num_workers))
+            for step in steps:
+                ahead.append(pool.submit(self.__getitem__, step))
+                yield ahead.popleft().result()
 
     def __getitem__(self, step: int) -> dict[str, Tensor]:
-        rng = np.random.default_rng([self.seed, step])
         # Whole patches of a batch are on the foreground for sure; the remainder is left to chance.
-        forced = np.arange(self.batch_size) + rng.random() < self.foreground * self.batch_size
-        images, labels = zip(*(self._sample(rng, force) for force in forced), strict=True)
-        return {"image": torch.from_numpy(np.stack(images)), "label": torch.from_numpy(np.stack(labels))}
+        forced = self.foreground * self.batch_size * world_size() - np.random.default_rng([self.seed, step]).random()
+        places = range(rank() * self.batch_size, (rank() + 1) * self.batch_size)
+        samples = [self._sample(np.random.default_rng([self.seed, step, 1, place]), place < forced) for place in places]
+        return dict(zip(("image", "label"), map(_stacked, zip(*samples, strict=True)), strict=True))
 
     def _sample(self, rng: np.random.Generator, on_foreground: bool) -> list[np.ndarray]:
         index = int(rng.integers(len(self.dataset)))
@@ -56,8 +61,21 @@ class PatchLoader:
         room = np.array(image.shape[1:]) - patch
         low, high = np.minimum(room, 0), np.maximum(room, 0)  # a scan smaller than the patch lies anywhere in it
         corner = rng.integers(low, high, endpoint=True)
-        if on_foreground and len(places):
-            voxel = rng.choice(places[places[:, 0] == rng.choice(np.unique(places[:, 0]))])[1:]
+        partly_labelled = len(places) > 0 and places[0, 0] == 0
+        classes = np.flatnonzero(np.bincount(places[:, 0])[1:]) + 1 if on_foreground else ()
+        if len(classes) or partly_labelled:
+            chosen = rng.choice(classes) if len(classes) else 0
+            voxel = places[rng.choice(np.flatnonzero(places[:, 0] == chosen)), 1:]
             corner = np.where(room > 0, np.clip(voxel - patch // 2, low, high), corner)
         corner -= (source - patch) // 2
-        return [cut(array, corner, source).reshape(-1, *self.source_size) for array in (image, label)]
+        boxes = [cut(array, corner, source) for array in (image, label)]
+        if partly_labelled:
+            boxes[1][~cut(np.broadcast_to(True, label.shape), corner, source)] = IGNORED
+        return [box.reshape(-1, *self.source_size) for box in boxes]
+
+
+def _stacked(arrays: Sequence[np.ndarray]) -> Tensor:
+    first = torch.from_numpy(arrays[0])
+    batch = torch.empty(len(arrays), *first.shape, dtype=first.dtype, pin_memory=torch.cuda.is_initialized())
+    np.stack(arrays, out=batch.numpy())
+    return batch

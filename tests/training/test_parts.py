@@ -2,6 +2,7 @@ import monai.losses
 import numpy as np
 import pytest
 import torch
+from monai.inferers import SimpleInferer
 from monai.transforms import Compose
 from torch import nn
 
@@ -52,12 +53,12 @@ def test_muon_agrees_with_torchs_muon_and_adamw():
 def test_making_room_keeps_the_gradients():
     network = p.PHTrans(2, 1, 3, 16, [4, 8], [2], [3, 3], [2], 4, dropout=0, drop_path=0, deep_supervision=1)
     images, target = torch.randn(3, 1, 16, 16), torch.randint(3, (3, 1, 16, 16)).byte()
-    loss, run = p.DeepSupervisionLoss(p.DiceCELoss(batch=True)), Recomputation(network)
+    loss, run = p.DeepSupervisionLoss(p.DiceCELoss(batch=True)), Recomputation(network, SimpleInferer())
 
     def step():
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes) or x, lambda x: x):
-            outputs = run(network, images)
+            outputs = run(images)
         return sum(kept), torch.autograd.grad(loss(outputs, target), list(network.parameters()))
 
     memory, expected = step()

@@ -12,11 +12,14 @@ steps_per_epoch: 250
 batch_size: 2
 learning_rate: 0.01
 val_interval: 10
+checkpoint_seconds: 600
 seed: 0
+compile: null
 init_from: null
 pretrained: null
 started: null
 record: null
+new_round: false
 cases:
   _target_: phtrans_monai.load_split
   dataset_dir: "@dataset_dir"
@@ -81,6 +84,8 @@ train:
       record: "@record"
       init_from: "@init_from"
       pretrained: "@pretrained"
+      seconds: "@checkpoint_seconds"
+      new_round: "@new_round"
   trainer:
     _target_: phtrans_monai.Trainer
     device: "@device"
@@ -97,6 +102,7 @@ train:
     lr_schedule: "@lr_schedule"
     max_grad_norm: 12
     amp: "@amp"
+    compile: "@compile"
     seed: "@seed"
     train_handlers: "@train#handlers"
 validate:
