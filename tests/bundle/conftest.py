@@ -52,3 +52,16 @@ def command(tmp_path):
         return done.returncode, done.stdout + done.stderr
 
     return command
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings for a run of a fraction of a second, whose network has batch norms and dropout."""
+    network = {"spatial_dims": 3, "in_channels": 1, "out_channels": 3, "channels": [4, 8], "strides": [2]}
+    return {
+        "network_def": {"_target_": "monai.networks.nets.UNet", **network, "norm": "batch", "dropout": 0.1},
+        "patch_size": [16, 16, 16],
+        "epochs": 2,
+        "steps_per_epoch": 3,
+        "validate#handlers": [],
+    }

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import monai.losses
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from torch import nn
 
 import phtrans_monai as p
 from phtrans_monai.datasets.layouts import read_dataset
+from phtrans_monai.images.geometry import IGNORED
 from phtrans_monai.training.memory import Recomputation
+from phtrans_monai.training.optimisation import clip_gradients, hidden_weights, orthogonalise
 
 
 @pytest.fixture(autouse=True)
@@ -128,3 +132,101 @@ def test_the_region_loss_follows_its_formula():
     bce = -(masks * prob.log() + (1 - masks) * (1 - prob).log()).mean()
     loss = p.RegionLoss([[128, 255], [255]], [0, 128, 255], squared_pred=True, lambda_bce=0.5)
     torch.testing.assert_close(loss(logits, target), 1 - dice.mean() + bce / 2)
+
+
+@pytest.mark.parametrize(
+    "loss", [p.DiceCELoss(batch=True), p.DiceCELoss(squared_pred=True), p.RegionLoss([[0], [1, 2], [2]], [0, 1, 2])]
+)
+def test_ignored_voxels_are_as_good_as_cut_off(loss):
+    outputs = [torch.randn(2, 3, n, n, n, requires_grad=True) for n in (8, 4)]
+    target, loss = torch.randint(3, (2, 1, 8, 8, 8)).byte(), p.DeepSupervisionLoss(loss)
+    target[..., 4:] = IGNORED
+    ours, cut = loss(outputs, target), loss([x[..., : x.shape[-1] // 2] for x in outputs], target[..., :4])
+    torch.testing.assert_close([ours, *torch.autograd.grad(ours, outputs)], [cut, *torch.autograd.grad(cut, outputs)])
+    nothing = loss(outputs, torch.full_like(target, IGNORED))
+    assert nothing == 0 and not any(gradient.any() for gradient in torch.autograd.grad(nothing, outputs))
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(8, torch.float32), (1, torch.bfloat16)])
+def test_the_loss_takes_confident_and_half_precision_logits_in_chunks(monkeypatch, scale, dtype):
+    monkeypatch.setattr("phtrans_monai.training.losses.CHUNK", 500)
+    logits = (scale * torch.randn(2, 5, 6, 7, 4)).to(dtype).movedim(-1, 1).requires_grad_()
+    target, oracle = torch.randint(4, (2, 1, 5, 6, 7)), monai.losses.DiceCELoss(False, True, softmax=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = p.DiceCELoss()(logits, target.byte())
+    theirs = oracle(logits.float(), target)
+    torch.testing.assert_close(
+        [ours, *torch.autograd.grad(ours, logits)], [theirs, *torch.autograd.grad(theirs, logits)]
+    )
+
+
+def test_wild_logits_still_point_to_the_true_class():
+    logits = torch.tensor([1e4, -1e4]).view(1, 2, 1, 1).requires_grad_()
+    p.DiceCELoss()(logits, torch.ones(1, 1, 1, 1).byte()).backward()
+    assert logits.grad.flatten().tolist() == pytest.approx([1, -1])
+
+
+def test_patches_of_a_partly_labelled_scan_hold_labelled_voxels_and_ignored_padding(tmp_path, save):
+    labels = np.full((40, 40, 6), 9, np.uint8)
+    labels[3], labels[30], labels[30, 5, 2] = 0, 0, 1
+    sample = {"image": save(tmp_path / "i.nii", np.ones(labels.shape)), "label": save(tmp_path / "l.nii", labels)}
+    dataset = p.CachedDataset([sample], Compose([p.LoadImaged(1, [0, 1], ignore=9)]), tmp_path)
+    batch = p.PatchLoader(dataset, 40, [8, 8, 8], [8, 8, 8], 0.5, seed=0)[0]
+    assert (batch["label"] == 0).flatten(1).any(dim=1).all() and (batch["label"][:20] == 1).flatten(1).any(dim=1).all()
+    assert batch["label"][batch["image"] == 0].unique().tolist() == [IGNORED]
+
+
+def test_validation_leaves_ignored_voxels_out():
+    metric = p.ValidationDice([0, 1])
+    logits = nn.functional.one_hot(torch.tensor([[[1, 1, 1, 1, 0]]])).movedim(-1, 1).float()
+    metric.update((logits, torch.tensor([[[[1, IGNORED, IGNORED, 0, IGNORED]]]], dtype=torch.uint8)))
+    assert metric.compute()["val_dice"] == pytest.approx(2 / 3)
+
+
+def test_a_cache_entry_that_was_cut_short_is_made_once_more_and_by_one_process(tmp_path, make_balls, monkeypatch):
+    first = cached(make_balls(tmp_path, cases=1))
+    [folder], expected, loads, load = first.folders, first[0], [], p.LoadImaged.__call__
+    (folder / "image.npy").rename(folder / ".0123abcd.image.npy")
+    monkeypatch.setattr(p.LoadImaged, "__call__", lambda *arguments: loads.append(1) or load(*arguments))
+    monkeypatch.setattr("phtrans_monai.training.cache.IN_MEMORY", 0)
+    with ThreadPoolExecutor() as pool:
+        for dataset in pool.map(cached, [tmp_path] * 3):
+            torch.testing.assert_close(dataset[0], expected)
+    assert loads == [1] and not list(folder.glob(".*.npy"))
+    (folder / "label.npy").write_bytes(b"")
+    with pytest.raises(p.UserError, match="damaged or gone"):
+        dataset[0]
+
+
+def test_orthogonalising_follows_the_plain_iteration_also_at_low_rank():
+    stacks = [torch.randn(2, 8, 40), torch.randn(1, 40, 8), 1e-6 * torch.randn(3, 64, 2) @ torch.randn(3, 2, 900)]
+    for stack, result in zip(stacks, orthogonalise(stacks), strict=True):
+        u, s, v = torch.linalg.svd(stack.double(), full_matrices=False)
+        s = s / s.norm(dim=1, keepdim=True)
+        for _ in range(5):
+            s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+        torch.testing.assert_close(result.double(), u * s[:, None] @ v, atol=1e-3, rtol=0)
+    assert not orthogonalise([torch.zeros(1, 3, 5)])[0].any()
+
+
+def test_muon_exempts_the_input_layer_and_minds_no_memory_layout():
+    networks = [p.PHTrans(2, 3, 3, 16, [4, 8], [2], [3, 3], [2], 4) for _ in range(2)]
+    networks[1].load_state_dict(networks[0].state_dict())
+    hidden = {id(weight) for weight in hidden_weights(networks[0])}
+    assert (
+        id(networks[0].encoder[0].convs[0].conv.weight) not in hidden and id(networks[0].downs[1].conv.weight) in hidden
+    )
+    p.place(networks[1], "cpu")
+    for network in networks:
+        torch.manual_seed(0)
+        for weight in network.parameters():
+            weight.grad = torch.empty_like(weight).copy_(torch.randn(weight.shape))
+        p.Muon(network, 0.01).step()
+    torch.testing.assert_close(*(network.state_dict() for network in networks))
+
+
+def test_a_non_finite_gradient_leaves_the_weights_alone():
+    layer = p.place(nn.Conv2d(2, 3, 3), "cpu")
+    layer(torch.full((1, 2, 3, 3), torch.inf)).sum().backward()
+    clip_gradients(torch.optim.SGD(layer.parameters()), 1)
+    assert not layer.weight.grad.any() and not layer.bias.grad.any()
