@@ -51,7 +51,7 @@ def prepare_training() -> None:
         if (folder / WEIGHTS).exists():
             _check_replaceable(folder, parser["init_from"])
             parser["new_round"] = True
-        parser["intensity"] = measured(value("intensity"), dataset.having("train"))
+        parser["intensity"] = measured(value("intensity"), dataset.having("train"), parser["ignore_label"])
         record = make_record(parser, defaults | config_file("inference"), dataset.digest())
         record.fine_tuned = bool(parser["init_from"])
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
@@ -100,7 +100,7 @@ def _hosted(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
         if key in record.replaces and plain(parser.get(key)) == record.replaces[key]:
             parser[key] = trained
     if record.finished or record.cases != dataset.digest() or not (folder / CHECKPOINT).exists():
-        intensity = measured(parser.get_parsed_content("intensity"), dataset.having("train"))
+        intensity = measured(parser.get_parsed_content("intensity"), dataset.having("train"), parser["ignore_label"])
         record = replace(record, model=record.model | {"intensity": intensity}, cases=dataset.digest(), fine_tuned=True)
         parser.update({"new_round": True, "pretrained": None})
     return _matched(parser, folder, record)
