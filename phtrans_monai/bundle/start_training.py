@@ -100,7 +100,7 @@ def _hosted(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
         if key in record.replaces and plain(parser.get(key)) == record.replaces[key]:
             parser[key] = trained
     if record.finished or record.cases != dataset.digest() or not (folder / CHECKPOINT).exists():
-        intensity = measured(parser.get_parsed_content("intensity"), dataset.having("train"), parser["ignore_label"])
+        intensity = measured(record.model["intensity"], dataset.having("train"), parser["ignore_label"])
         record = replace(record, model=record.model | {"intensity": intensity}, cases=dataset.digest(), fine_tuned=True)
         parser.update({"new_round": True, "pretrained": None})
     return _matched(parser, folder, record)

@@ -11,10 +11,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import monai.bundle
+import numpy as np
 import pytest
 import torch
 from ignite.engine import Events
 from monai.engines import IterationEvents
+from PIL import Image
 
 import phtrans_monai as p
 from phtrans_monai.training.record import Record
@@ -78,6 +80,27 @@ def test_a_kill_before_any_file_of_any_save_loses_nothing(planned, unbroken, tin
         moment.rename(planned / "models")
         p.train(planned, **tiny)
         assert outcome(planned) == outcome(unbroken), moment.name
+
+
+def test_two_stages_resume_exactly_and_a_longer_run_keeps_the_finder(tmp_path, monkeypatch):
+    for case in range(4):
+        disc = np.hypot(*(np.indices((60, 60)) - 25 - 3 * case)) < 12
+        for kind, array in {"images": 50 + disc[..., None] * [90, 60, 20], "masks": 255 * disc}.items():
+            (tmp_path / "data" / kind).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.uint8(array)).save(tmp_path / f"data/{kind}/{case}.png")
+    whole = p.plan(tmp_path / "data", tmp_path / "whole", "pdau_net", minutes=0.1, device="cpu")
+    broken, update = shutil.copytree(whole, tmp_path / "broken"), p.Muon.step
+    settings = {"epochs": 1, "steps_per_epoch": 3, "patch_size": [32, 32], "val_fraction": 0}
+    p.train(whole, **settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(p.Muon, "step", lambda self: (update(self), signal.raise_signal(signal.SIGTERM)))
+        for _ in range(5):  # after each step of the finder, and two of the segmenter
+            with pytest.raises(SystemExit):
+                p.train(broken, **settings)
+    p.train(broken, **settings)
+    assert (broken / "models/model.pt").read_bytes() == (whole / "models/model.pt").read_bytes()
+    p.train(broken, **settings | {"epochs": 2})
+    assert (broken / "models/finder/model.pt").read_bytes() == (whole / "models/finder/model.pt").read_bytes()
 
 
 def test_the_best_score_survives_a_resume(planned, tiny):
