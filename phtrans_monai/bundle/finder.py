@@ -40,8 +40,9 @@ class Finder:
         settings |= self._places() | {key: value(key) for key in SHARED}
         length: dict[str, Any] = {"epochs": epochs} if epochs else {"minutes": SHARE * (minutes or 0)}
         say("Stage 1 of 2: the finder.")
-        train(self.bundle, **settings, run=PREPROCESS)  # which its small share of time need not cover
-        train(self.bundle, **settings, **length, started=time.time())
+        with torch.random.fork_rng(devices=[]):  # the segmenter's initial weights are drawn afterwards
+            train(self.bundle, **settings, run=PREPROCESS)  # which its small share of time need not cover
+            train(self.bundle, **settings, **length, started=time.time())
         say("Stage 2 of 2: the segmenter.")
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What several processes need in order to train as one. For a lone process, each of these costs nothing."""
 
 import atexit
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import UserError
 from ..base.progress import console
@@ -81,11 +83,14 @@ class _Sum(torch.autograd.Function):
         return summed(gradient)
 
 
-def share_batch_norms(network: nn.Module) -> None:
-    """Make batch norms train on the joint batch. `SyncBatchNorm` works on GPUs only, and waits for them."""
+def in_step(network: nn.Module) -> DistributedDataParallel:
+    """Average gradients, and give batch norms the joint batch. `SyncBatchNorm` needs GPUs, and waits for them."""
     for module in network.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.forward = partial(_joint_norm, module)
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ only on axes of length one
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 lacks its successor
+    return DistributedDataParallel(network, broadcast_buffers=False)
 
 
 def _joint_norm(norm: Any, x: Tensor) -> Tensor:

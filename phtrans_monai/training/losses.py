@@ -4,6 +4,7 @@ Voxels of the class `IGNORED` count for nothing. With several processes, the mea
 joint batch.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ from ..images.geometry import IGNORED
 from .distributed import summed
 
 SMOOTH = 1e-5
-WIDEST_GAP = 60.0  # between two logits of a voxel; beyond it, the lesser class has no chance anyway
+BITS = 1 / math.log(2)  # powers of two are faster than those of e
+WIDEST_GAP = 90.0  # in bits, between two logits of a voxel; beyond it, the lesser class has no chance anyway
 CHUNK = 2**22  # numbers in a temporary tensor; much larger ones are fetched from the system page by page
 
 
@@ -66,7 +68,8 @@ class _SoftmaxSums(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        odds = (logits - logits.gather(2, target).float()).clamp_(-WIDEST_GAP, WIDEST_GAP).exp_()
+        gaps = torch.add(logits.gather(2, target).float().mul_(-BITS), logits, alpha=BITS)
+        odds = gaps.clamp_(-WIDEST_GAP, WIDEST_GAP).exp2_()
         hit = (odds.new_ones(len(odds), 1, odds.shape[2]) @ odds.mT).mT.reciprocal_()  # probabilities are odds × hit
         ctx.save_for_backward(odds, hit, target, weight)
         return hit.log(), (weight * hit).mT @ odds
@@ -76,9 +79,11 @@ class _SoftmaxSums(torch.autograd.Function):
         odds, hit, target, weight = ctx.saved_tensors
         share = weight * hit
         common = (of_sums @ odds.mT).mT.mul_(share).add_(of_log_hit).mul_(hit).neg_()
+        # The gradient is odds × (common + share × of_sums), and that bracket is a product of rank two.
+        left, right = torch.cat([common.mT, share.mT], 1).mT, torch.cat([torch.ones_like(of_sums), of_sums], 1)
         step = max(1, CHUNK // odds[0].numel())
-        for part, *terms in zip(*(tensor.split(step) for tensor in (odds, common, share, of_sums)), strict=True):
-            part.mul_(torch.addcmul(*terms))
+        for part, *factors in zip(odds.split(step), left.split(step), right.split(step), strict=True):
+            part.mul_(torch.bmm(*factors))
         return odds.scatter_add_(2, target, of_log_hit), None, None
 
 

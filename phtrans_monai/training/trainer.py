@@ -13,7 +13,6 @@ from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
 from monai.transforms import Randomizable
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from ..base.errors import UserError
 from ..base.progress import say
@@ -21,7 +20,7 @@ from ..base.ranks import rank, world_size
 from ..inference.runtime import autocast, channels_last, choose_device, half_precision
 from .budget import Budget
 from .compiling import repays_compiling
-from .distributed import largest, share_batch_norms, summed, together
+from .distributed import in_step, largest, summed, together
 from .memory import Recomputation
 from .optimisation import clip_gradients
 from .sampler import PatchLoader
@@ -160,8 +159,7 @@ class Trainer(SupervisedTrainer):
             with autocast(self.state.device, self.mixed):
                 self.recomputation.fit(batch["image"])
         if world_size() > 1:
-            share_batch_norms(self.network)
-            self.model = DistributedDataParallel(self.recomputation, broadcast_buffers=False)
+            self.model = in_step(self.recomputation)
         if self.compiled:
             say("Compiling the network, which takes a minute or two.")
             self.network.compile(dynamic=False)

@@ -201,6 +201,14 @@ def test_weights_without_a_checkpoint_are_kept_when_training_takes_their_place(f
     assert (kept / "model.ts").exists() and not (folder / "model.ts").exists() and not Record.load(folder).exported
 
 
+def test_another_bundle_root_starts_from_the_weights_and_leaves_them_alone(finished, tiny, tmp_path):
+    (finished / "models/checkpoint.pt").unlink()
+    before = outcome(finished)
+    p.train(finished, bundle_root=tmp_path / "new", init_from=finished, **tiny | {"epochs": 1})
+    old, new = (torch.load(root / "models/model.pt")["model.0.conv.weight"] for root in (finished, tmp_path / "new"))
+    assert outcome(finished) == before and 0 < (new - old).abs().max() < 5e-3
+
+
 def test_monai_label_trains_round_after_round_from_the_present_weights(finished, balls):
     """As its BundleTrainTask does it: in a thread, with lists of paths, and with no word of the model's settings."""
     model, config = finished / "models/model.pt", finished / "configs/train.json"

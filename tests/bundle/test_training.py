@@ -1,6 +1,9 @@
 import json
+import shutil
 import time
 
+import nibabel
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
@@ -148,3 +151,20 @@ def test_label_names_stay_text(make_balls, tmp_path):
     workflow = ConfigWorkflow(str(bundle / "configs/train.json"))
     workflow.initialize()
     assert workflow.parser.get_parsed_content("labels") == p.labels_of(bundle) == names
+
+
+def test_a_partly_labelled_data_set_trains_as_if_the_rest_were_not_there(planned, balls, save, tiny, tmp_path):
+    """Half of each ball is unlabelled. Were that half background, it would count against the prediction."""
+    data = shutil.copytree(balls, tmp_path / "data")
+    for path in data.glob("labels/*"):
+        labels = np.asarray(nibabel.load(path).dataobj).copy()
+        labels[10:] = 9
+        save(path, labels)
+    settings = tiny | {"epochs": 1, "steps_per_epoch": 60, "learning_rate": 0.03, "dataset_dir": data}
+    del settings["validate#handlers"]
+    p.train(planned, **settings, ignore_label=9)
+    p.predict(planned, data / "images/ball0.nii.gz", tmp_path / "out")
+    found, true = (
+        nibabel.load(folder / "ball0.nii.gz").get_fdata()[10:] > 0 for folder in (tmp_path / "out", balls / "labels")
+    )
+    assert (found & true).sum() / (found | true).sum() > 0.8
