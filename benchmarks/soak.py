@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -62,11 +63,11 @@ def _attempt(bundle: Path, settings: dict[str, Any], aim: str, rng: random.Rando
     status, earliest = FORK.RawArray("i", 2), rng.randrange(EPOCH)
     process = FORK.Process(target=_train, args=(bundle, settings, status))
     process.start()
-    steps = set()
+    steps: set[int] = set()
     while process.is_alive() and not (PHASES[status[0]] == aim and (len(steps) > earliest or aim == "start-up")):
         steps |= {status[1]} - {0}
         time.sleep(0.0005)
-    time.sleep(rng.uniform(0, {"start-up": 0.5, "save": 0.03}.get(aim, 0.01)))
+    time.sleep(rng.uniform(0, {"start-up": 0.5, "save": 0.15}.get(aim, 0.01)))
     process.kill()
     process.join()
     if process.exitcode != -9:
@@ -83,9 +84,11 @@ def _train(bundle: Path, settings: dict[str, Any], status: Any) -> None:
     def watch(trainer: Engine) -> None:
         trainer.add_event_handler(Events.ITERATION_STARTED, enter, "step")
         trainer.add_event_handler(Events.EPOCH_COMPLETED(every=settings["val_interval"]), enter, "validation")
-        sys.addaudithook(
-            lambda event, given: event == "open" and ".checkpoint.pt" in str(given[0]) and enter(trainer, "save")
-        )
+        sys.addaudithook(partial(notice_saves, trainer))
+
+    def notice_saves(trainer: Engine, event: str, arguments: tuple) -> None:
+        if event == "open" and ".checkpoint.pt" in str(arguments[0]):
+            enter(trainer, "save")
 
     handlers = json.loads((bundle / "configs" / "train.json").read_bytes())["train"]["handlers"]
     api.train(bundle, **settings, **{"train#handlers": [SimpleNamespace(attach=watch), *handlers]})

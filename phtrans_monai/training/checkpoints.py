@@ -55,7 +55,7 @@ class Checkpoints:
 
     def start(self, trainer: Trainer) -> None:
         by_first(lambda: self._claim(trainer))
-        if len(set(together((self.folder / ".lock").exists))) > 1:
+        if len(set(together((self.folder / CHECKPOINT).exists))) > 1:
             raise UserError(f"Not every machine sees the same {self.folder}. Put the bundle on a shared disk.")
         if (self.folder / CHECKPOINT).exists() and not self.new_round:
             self._resume(trainer)
@@ -142,7 +142,8 @@ class Checkpoints:
         step, budget = state["step"], trainer.budget
         self.history, self.extending = state["history"], state["extending"] or state["finished"]
         trainer.state.metrics["keep_largest"] = state["keep_largest"]
-        by_first(lambda: self._is_published() or self._publish(trainer.network, state))
+        if not by_first(self._is_published):
+            by_first(lambda: self._publish(trainer.network, state))
         too_short = state["length"] != budget.length and budget.is_used_up(step)
         if (state["finished"] and trainer.finished) or (self.extending and too_short):
             say(f"The training in {self.folder} is finished. Give more `epochs` or `minutes` to go on.")
@@ -170,7 +171,7 @@ def _keep(folder: Path, moving: tuple[str, ...] = ()) -> None:
     kept = folder / "earlier" / f"{written:%Y-%m-%d_%H%M}_{hashlib.sha256(weights.read_bytes()).hexdigest()[:6]}"
     remove_partials(kept)
     for name in (WEIGHTS, RECORD):
-        if not (kept / name).exists():
+        if (folder / name).exists() and not (kept / name).exists():
             with atomic(kept / name) as partial:
                 shutil.copyfile(folder / name, partial)
     for name in moving:

@@ -87,7 +87,7 @@ def in_step(network: nn.Module) -> DistributedDataParallel:
     """Average gradients, and give batch norms the joint batch. `SyncBatchNorm` needs GPUs, and waits for them."""
     for module in network.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.forward = partial(_joint_norm, module)
+            module.forward = partial(_joint_norm, module)  # type: ignore[method-assign]
     warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ only on axes of length one
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 lacks its successor
     return DistributedDataParallel(network, broadcast_buffers=False)

@@ -55,7 +55,8 @@ def hidden_weights(network: nn.Module) -> list[Tensor]:
     linears = [module for module in modules if isinstance(module, nn.Linear)]
     fewest = min((layer.in_channels for layer in convolutions), default=0)
     inputs = [layer for layer in convolutions if layer.in_channels == fewest] or linears[:1]
-    return [layer.weight for layer in (*convolutions, *linears) if layer not in inputs]
+    layers: list[nn.modules.conv._ConvNd | nn.Linear] = [*convolutions, *linears]
+    return [layer.weight for layer in layers if layer not in inputs]
 
 
 def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
