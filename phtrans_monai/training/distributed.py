@@ -1,6 +1,7 @@
 """What several processes need in order to train as one. For a lone process, each of these costs nothing."""
 
 import atexit
+import gc
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
@@ -33,8 +34,14 @@ def join(device: torch.device) -> None:
         torch.cuda.set_device(local_rank())
     # Decisions travel as CPU tensors, so that no process waits for its GPU to learn them.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=LONGEST_WAIT)
-    atexit.register(distributed.destroy_process_group)
+    atexit.register(_leave)
     console.quiet = rank() > 0
+
+
+def _leave() -> None:
+    """Gloo's threads abort the process if they outlive the interpreter, and they end only with the last reference."""
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 def together(function: Callable[[], Result]) -> list[Result]:

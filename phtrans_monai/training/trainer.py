@@ -160,6 +160,7 @@ class Trainer(SupervisedTrainer):
                 self.recomputation.fit(batch["image"])
         if world_size() > 1:
             self.model = in_step(self.recomputation)
+            self.cleanup.callback(setattr, self, "model", self.recomputation)  # it holds on to the process group
         if self.compiled:
             say("Compiling the network, which takes a minute or two.")
             self.network.compile(dynamic=False)
