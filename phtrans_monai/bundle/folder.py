@@ -46,7 +46,7 @@ def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, An
     config |= Record.load(folders[0]).model if folders else {}
     labels = config["labels"].items()
     return {
-        "labels": {value: ast.literal_eval(name[1:]) if name.startswith("$") else name for value, name in labels},
+        "labels": {value: from_text(name) for value, name in labels},
         "regions": config["regions"],
         "ignore": config["ignore_label"],
         "histories": {folder.name: folder / HISTORY for folder in folders},
@@ -58,3 +58,8 @@ def as_text(text: str) -> str:
     if text.startswith(("$", "@", "%")) or "#" in text:
         return "$" + repr(text).replace("@", r"\x40").replace("#", r"\x23")
     return text
+
+
+def from_text(value: str) -> str:
+    """The inverse of `as_text`."""
+    return ast.literal_eval(value[1:]) if value.startswith("$") else value

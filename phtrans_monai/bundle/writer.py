@@ -1,14 +1,15 @@
 """The one writer of bundles: the templates, with the settings of a recipe or a plan filled in."""
 
+import html
 import json
 import re
 from copy import deepcopy
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Template
+from jinja2 import Environment, FileSystemLoader
 from monai.bundle import ConfigParser
 
 from ..base.files import write_text
@@ -16,6 +17,9 @@ from .folder import as_text
 from .recipes import Settings, combine, read_recipe, recipe_names
 
 TEMPLATES = Path(__file__).with_name("templates")
+CONFIGS = ("train", "multi_gpu_train", "inference", "evaluate")
+DISTRIBUTION = "phtrans-monai"
+NOT_IN_A_CELL = str.maketrans({"|": "&#124;", "[": "&#91;", "\n": " "})  # of a Markdown table
 SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 
 
@@ -31,10 +35,7 @@ def write_bundle(folder: Path, settings: Settings) -> None:
     added = settings.pop("added", {})
     labels = {0: "background", **settings["labels"]}
     settings["labels"] = {str(value): as_text(name) for value, name in labels.items()}
-    model, train, multi_gpu, inference, evaluate = (
-        yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
-        for name in ("model", "train", "multi_gpu_train", "inference", "evaluate")
-    )
+    model, train, multi_gpu, inference, evaluate = map(read_template, ("model", *CONFIGS))
     model |= added
     evaluate = {key: value for key, value in inference.items() if key != "inference"} | evaluate
     train = _filled(model | train, settings)
@@ -45,12 +46,30 @@ def write_bundle(folder: Path, settings: Settings) -> None:
         "evaluate": _filled(evaluate, settings),
         "metadata": _metadata(about, train),
     }
+    write_configs(folder, configs)
+    write_licence(folder)
+    write_text(folder / ".gitignore", "/cache/\n/eval/\n/logs/\n/models/\n")  # patient data and weights
+    write_text(folder / "docs" / "README.md", render("README.md", about=about, train=train, labels=labels))
+
+
+def write_configs(folder: Path, configs: dict[str, Settings]) -> None:
     for name, config in configs.items():
         write_text(folder / "configs" / f"{name}.json", _json(config))
-    write_text(folder / ".gitignore", "/cache/\n/eval/\n/logs/\n/models/\n")  # patient data and weights
     write_text(folder / "configs" / "logging.conf", (TEMPLATES / "logging.conf").read_text("utf-8"))
-    readme = Template((TEMPLATES / "README.md.j2").read_text("utf-8"), trim_blocks=True, keep_trailing_newline=True)
-    write_text(folder / "docs" / "README.md", readme.render(about=about, train=train, labels=labels))
+
+
+def write_licence(folder: Path) -> None:
+    write_text(folder / "LICENSE", str(distribution(DISTRIBUTION).read_text("licenses/LICENSE")))
+
+
+def read_template(name: str) -> Settings:
+    return yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
+
+
+def render(name: str, /, **values: Any) -> str:
+    environment = Environment(loader=FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["cell"] = lambda text: html.escape(text).translate(NOT_IN_A_CELL)
+    return environment.get_template(f"{name}.j2").render(values)
 
 
 def write_shipped_bundles(folder: str | Path) -> None:
@@ -74,19 +93,6 @@ def _json(config: Any) -> str:
 
 
 def _metadata(about: Settings, train: Settings) -> Settings:
-    def tensor(kind: str, form: str, channels: list[str]) -> Settings:
-        return {
-            "type": kind,
-            "format": form,
-            "num_channels": len(channels),
-            "spatial_shape": train["patch_size"],
-            "dtype": "float32",
-            "value_range": [],
-            "is_patch_data": True,
-            "channel_def": {str(index): name for index, name in enumerate(channels)},
-        }
-
-    channels = [f"channel {index}" for index in range(len(train["intensity"]))]
     return {
         "schema": SCHEMA,
         "version": "0.1.0",
@@ -94,15 +100,34 @@ def _metadata(about: Settings, train: Settings) -> Settings:
         "monai_version": "1.6.2",
         "pytorch_version": "2.13.0",
         "numpy_version": "2.4.6",
-        "required_packages_version": {"phtrans-monai": version("phtrans-monai")},
+        "required_packages_version": {DISTRIBUTION: version(DISTRIBUTION)},
         **{key: about[key] for key in ("name", "task", "description", "references")},
+        "notes": about.get("notes", ""),
         "authors": "The phtrans-monai contributors",
         "copyright": "Copyright the phtrans-monai contributors; Apache-2.0",
         "intended_use": "Research only; not for diagnosis or treatment",
-        "network_data_format": {
-            "inputs": {"image": tensor("image", "magnitude", channels) | {"modality": about["modality"]}},
-            "outputs": {
-                "pred": tensor("image", "segmentation", list(train["labels"].values())[bool(train["regions"]) :])
-            },
-        },
+        "network_data_format": data_format(train, about["modality"]),
+    }
+
+
+def data_format(train: Settings, modality: str) -> Settings:
+    """The network's tensors. Outputs are listed by their values in a mask, which is how MONAI Label reads them."""
+
+    def tensor(form: str, channels: dict[str, str]) -> Settings:
+        return {
+            "type": "image",
+            "format": form,
+            "num_channels": len(channels),
+            "spatial_shape": train["patch_size"],
+            "dtype": "float32",
+            "value_range": [],
+            "is_patch_data": True,
+            "channel_def": channels,
+        }
+
+    channels = {str(index): f"channel {index}" for index in range(len(train["intensity"]))}
+    labels = dict(list(train["labels"].items())[bool(train["regions"]) :])
+    return {
+        "inputs": {"image": tensor("magnitude", channels) | {"modality": modality}},
+        "outputs": {"pred": tensor("segmentation", labels)},
     }

@@ -1,0 +1,86 @@
+"""The configs of an exported bundle: with the weights' settings, without local paths, and finding their own code."""
+
+import json
+import re
+from pathlib import Path
+
+from monai.bundle import ReferenceResolver
+
+from ...base.errors import UserError
+from ...base.files import read_json
+from ...networks import SWIN_TINY
+from ...training.record import Record
+from ...transforms.normalise import needs_statistics
+from ..flags import references
+from ..folder import config_path
+from ..recipes import Settings
+from ..writer import CONFIGS, data_format, read_template
+
+Configs = dict[str, Settings]
+
+LOCAL_KEYS = (
+    *("bundle_root", "dataset_dir", "output_dir", "cache_dir", "models_dir", "device"),
+    *("fold", "init_from", "split_file", "patients"),
+)
+ABSOLUTE_PATH = re.compile(r"""(^|(?<!\+ )(?<!\+)['"])(~?/\w|[A-Za-z]:[\\/]|\\\\\w)""")  # but not `@root + '/logs'`
+
+
+def baked_configs(bundle: Path, record: Record) -> Configs:
+    """The bundle's configs as prediction would resolve them, with the templates' defaults in place of local values."""
+    if any(map(needs_statistics, record.model["intensity"])):
+        raise UserError(
+            f"The weights of {bundle} lack intensity statistics. Run `phtrans import-weights` again with `--data`."
+        )
+    configs = {name: read_json(config_path(bundle, name)) for name in (*CONFIGS, "metadata")}
+    train, inference, model = configs["train"], configs["inference"], public(record.model)
+    training_only = train.keys() - inference.keys() - references(model)
+    train |= model
+    inference |= {key: value for key, value in model.items() if key not in training_only}
+    if inference["keep_largest"] is None:
+        inference["keep_largest"] = record.keep_largest
+    if train["pretrained"] != SWIN_TINY:
+        train["pretrained"] = None
+    for name in CONFIGS:
+        defaults = read_template("model") | read_template(name) | {"dataset_dir": "data"}
+        configs[name] |= {key: defaults.get(key) for key in LOCAL_KEYS if key in configs[name]}
+        _refuse_paths(configs[name], config_path(bundle, name))
+    modality = configs["metadata"]["network_data_format"]["inputs"]["image"]["modality"]
+    configs["metadata"]["network_data_format"] = data_format(train, modality)
+    return configs
+
+
+def public(model: Settings) -> Settings:
+    return {key: value for key, value in model.items() if key not in LOCAL_KEYS}
+
+
+def standalone(configs: Configs) -> Configs:
+    """Let the configs find the package under `scripts/`, whether MONAI or a host application reads them."""
+    added = read_template("standalone")
+    configs = json.loads(json.dumps(configs).replace("phtrans_monai.bundle_folder()", "@bundle_folder"))
+    train, inference = configs["train"], configs["inference"]
+    if "workflow" in inference:  # exported before
+        return configs
+    # monai.bundle.load initialises train.json, and has no data to give it.
+    train |= {"initialize": [], "run": train["initialize"] + train["run"]}
+    for config in configs.values():
+        if "initialize" in config:
+            config["initialize"] = added["initialize"] + config["initialize"]
+    for config in (train, inference):
+        config |= {key: value for key, value in added.items() if key not in config}
+        config["imports"] = added["imports"] + config["imports"]
+    for step in inference["postprocessing"]["transforms"]:
+        if isinstance(step, dict) and step["_target_"].startswith("phtrans_monai.Save"):
+            disabled = str(step.get("_disabled_", "")).removeprefix("$")
+            step["_disabled_"] = "$@hosted" + (f" or ({disabled})" if disabled else "")
+    return configs
+
+
+def _refuse_paths(config: object, file: Path, key: str = "") -> None:
+    if isinstance(config, dict | list):
+        for _, child_key, child in ReferenceResolver.iter_subconfigs(key, config):
+            _refuse_paths(child, file, child_key)
+    elif isinstance(config, str) and ABSOLUTE_PATH.search(config):
+        raise UserError(
+            f"`{key.replace('::', '#')}` in {file} is '{config}', and an export may hold no path of this machine. "
+            "Remove it, or make it relative to `@bundle_root`."
+        )
