@@ -65,3 +65,8 @@ def tiny():
         "steps_per_epoch": 3,
         "validate#handlers": [],
     }
+
+
+@pytest.fixture(scope="session")
+def exported(trained_once, tmp_path_factory):
+    return p.export(trained_once, tmp_path_factory.mktemp("exported"), url="https://example.org/balls/", name="balls")
