@@ -240,6 +240,7 @@ def test_two_stages_with_overrides_are_self_contained(shipped, stock, tmp_path):
     ("network", "arguments"),  # PHTrans and PDAU-net++ are exported above
     [
         ("SwinUNet", {"patch_size": 2, "embed_dim": 4, "depths": [2, 1], "heads": [1, 2], "window": 3}),
+        ("UNet", {"channels": [4, 8, 8], "strides": [2, 2], "kernels": [3, 3, 3]}),
         ("BiUNet", {"channels": [4, 8, 8], "depths": [1] * 3, "heads": [1, 2, 2], "top_k": [2], "regions": 2}),
         (
             "AxialTransUNet",
