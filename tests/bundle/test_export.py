@@ -213,7 +213,11 @@ def test_stock_monai_predicts_scripts_and_trains(exported, trained, balls, stock
     stock("run", "training", "--config_file", config(bundle, "train"), "--dataset_dir", data, *length)
     shipped, kept, new = (
         path.read_bytes()
-        for path in (exported / "models/model.pt", bundle / "models/earlier/model.pt", bundle / "models/model.pt")
+        for path in (
+            exported / "models/model.pt",
+            next(bundle.glob("models/earlier/*/model.pt")),
+            bundle / "models/model.pt",
+        )
     )
     assert shipped == kept != new and not (bundle / "models/model.ts").exists()
 

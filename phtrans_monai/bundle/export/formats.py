@@ -1,9 +1,10 @@
 """The network as TorchScript and as ONNX, each checked against the eager network."""
 
-import json
+import logging
 import os
 import warnings
 import zipfile
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...base.errors import UserError
 from ...base.files import atomic
 from ...base.progress import say
 from ...networks import load_strictly, read_state
-from ...training.record import WEIGHTS
+from ...training.record import EXPORTS, WEIGHTS
 from ..folder import config_path, models_folder
 from ..recipes import Settings
 
@@ -24,17 +25,18 @@ TOLERANCE = 1e-3  # of the largest logit
 
 def write_formats(bundle: Path, inference: Settings) -> None:
     """Write `model.ts` and `model.onnx` beside the weights of `bundle`, whose network `inference` describes."""
-    value, models = ConfigParser(json.loads(json.dumps(inference))).get_parsed_content, models_folder(bundle)
+    value, models = ConfigParser(deepcopy(inference)).get_parsed_content, models_folder(bundle)
     network = value("network_def").eval()
     load_strictly(network, read_state(models / WEIGHTS), WEIGHTS)
+    script, onnx = (models / name for name in EXPORTS)
     shape = 1, len(value("intensity")), *value("patch_size")
     example, image = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # torch's notes on its own deprecations
         expected = network(image).numpy()
-        _write_script(network, bundle, models / "model.ts")
-        _check(models / "model.ts", torch.jit.load(models / "model.ts")(image).numpy(), expected)
-        _write_onnx(network, example, models / "model.onnx")
-        _check(models / "model.onnx", run_onnx(models / "model.onnx", image), expected)
+        _write_script(network, bundle, script)
+        _check(script, torch.jit.load(script)(image).numpy(), expected)
+        _write_onnx(network, example, onnx)
+        _check(onnx, run_onnx(onnx, image), expected)
 
 
 def run_onnx(path: Path, image: Tensor) -> np.ndarray:
@@ -58,6 +60,7 @@ def _write_script(network: nn.Module, bundle: Path, path: Path) -> None:
 
 def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> None:
     """For one patch. The nodes lose their stack traces, which name local folders."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of missing packages that we never use
     program = torch.onnx.export(network, (example,), input_names=["image"], output_names=["pred"], verbose=False)
     assert program
     for node in program.model.graph.all_nodes():
