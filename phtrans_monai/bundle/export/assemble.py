@@ -21,6 +21,7 @@ from .configs import baked_configs, public, standalone
 from .formats import write_formats
 
 PACKAGE = Path(__file__).parents[2]
+NOT_COPIED = ("__pycache__", ".*", "cli.py")
 NOT_IN_A_NAME = r"[^\w.-]|^[.-]"
 
 
@@ -65,7 +66,7 @@ def _assemble(source: Path, fold: int | None, folder: Path, url: str | None) -> 
         _copy_weights(models / "finder", models_folder(folder) / "finder")
     configs["metadata"] = write_documents(source, fold, folder, configs)
     write_configs(folder, standalone(configs))
-    shutil.copytree(PACKAGE, folder / "scripts" / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copytree(PACKAGE, folder / "scripts" / PACKAGE.name, ignore=shutil.ignore_patterns(*NOT_COPIED))
     shutil.copyfile(TEMPLATES / "scripts.py.j2", folder / "scripts" / "__init__.py")
     write_formats(folder, configs["inference"])
     _list_large_files(folder, url)
