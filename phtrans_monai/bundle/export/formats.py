@@ -29,6 +29,7 @@ def write_formats(bundle: Path, inference: Settings) -> None:
     network = value("network_def").eval()
     load_strictly(network, read_state(models / WEIGHTS), WEIGHTS)
     script, onnx = (models / name for name in EXPORTS)
+    say("Converting the network, which can take a minute.")
     shape = 1, len(value("intensity")), *value("patch_size")
     example, image = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # torch's notes on its own deprecations
