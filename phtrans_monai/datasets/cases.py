@@ -3,20 +3,22 @@
 import hashlib
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+from unicodedata import normalize
 
 from ..base.errors import UserError
-from ..base.progress import listing
-from ..images.files import is_picture, read_grid, split_ending
+from ..images.dicom import is_dicom, is_series
+from ..images.files import is_picture, is_scan, read_grid, read_image, read_labels_on, split_ending
+from ..images.geometry import Volume
 
 Role = Literal["train", "validation", "test", "unused"]
 
 CHANNEL = re.compile(r"_\d{4}$")
-LABEL_ENDING = re.compile(r"[_-](gt|seg|segmentation|mask|labels?)$", re.IGNORECASE)
+LABEL_ENDING = re.compile(r"[._-](gt|seg|segmentation|mask|labels?)$", re.IGNORECASE)
 BCV_START = re.compile(r"^(img|label)(?=\d+$)")
 
 
@@ -26,12 +28,17 @@ class Case:
     images: tuple[Path, ...]
     label: Path
     role: Role = "train"
-    video: str = ""
+    group: str = ""  # its patient or video, where the name does not tell
 
     @property
     def patient(self) -> str:
-        """Frames of one cine scan, named as in ACDC, belong to one patient, and so do those of one video."""
-        return self.video or re.sub(r"_frame\d+$", "", self.id)
+        """Frames named as in ACDC belong to one patient, and so do slices named as in TransUNet's Synapse."""
+        return self.group or re.sub(r"_(frame|slice)\d+$", "", self.id)
+
+    def read(self) -> tuple[Volume, Volume]:
+        """The image, and the labels on its grid."""
+        image = read_image(self.images)
+        return image, read_labels_on(self.label, image.grid, self.images[0])
 
     def as_sample(self) -> dict[str, object]:
         return {"image": [str(path) for path in self.images], "label": str(self.label)}
@@ -50,6 +57,7 @@ class DataSet:
     modalities: Sequence[str] = ()
     regions: list[list[int]] | None = None
     ignore: int | None = None  # the label value of voxels that nobody labelled
+    faults: Sequence[str] = ()  # of the layout, such as a file without its partner
 
     def having(self, *roles: Role) -> list[Case]:
         return [case for case in self.cases if case.role in roles]
@@ -74,45 +82,64 @@ def named(values: Iterable[int], names: Mapping[int, str]) -> dict[int, str]:
 
 def case_id(path: Path) -> str:
     """The part of a name that an image and its label share: 0001 for img0001 and label0001, x for x and x_gt."""
-    if path.is_dir():  # the masks of one picture
+    if path.is_dir() and is_picture(path):  # the masks of one picture
         return path.parent.name
-    return BCV_START.sub("", LABEL_ENDING.sub("", split_ending(path)[0]))
+    return BCV_START.sub("", LABEL_ENDING.sub("", normalize("NFC", split_ending(path)[0])))
 
 
 def image_files(folder: Path, pattern: str = "*") -> list[Path]:
     """The images that match `pattern`, without the hidden files that archives and editors leave.
 
-    Pictures that lie among volumes are screenshots and the like, and are left out too.
+    The slices of a DICOM series are given as their folder, which may be `folder` itself. Pictures that lie among
+    volumes are screenshots and the like, and are left out.
     """
-    files = sorted(
+    found = [
         path
         for path in folder.glob(pattern)
-        if split_ending(path)[1]
-        and not path.is_dir()
-        and not path.stem.endswith("_superpixels")  # they come with ISIC's pictures
+        if not path.stem.endswith("_superpixels")  # they come with ISIC's pictures
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    )
+        and is_scan(path)
+    ]
+    series = set(filter(is_series, {path.parent for path in found if is_dicom(path)}))
+    files = sorted({path.parent if path.parent in series and is_dicom(path) else path for path in found})
     return [path for path in files if not is_picture(path)] or files
 
 
 def by_case(paths: Iterable[Path]) -> dict[str, Path]:
-    ids = [(case_id(path), path) for path in paths]
-    for name, count in Counter(name for name, _ in ids).items():
-        if count > 1:
-            twins = " and ".join(str(path) for other, path in ids if other == name)
-            raise UserError(f"{twins} are the same case, '{name}'. Rename or remove one.")
-    return dict(ids)
+    first, faults = _by_case(paths)
+    if faults:
+        raise UserError("\n".join(faults))
+    return first
 
 
-def pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -> list[Case]:
-    label_of = by_case(labels)
+def pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -> DataSet:
+    """The cases that have both an image and a label, and a fault for every other file."""
+    (image_of, faults), (label_of, more) = _by_case(images), _by_case(labels)
     channels = defaultdict(list)
-    for name, path in by_case(images).items():
+    for name, path in image_of.items():
         channels[name if name in label_of else CHANNEL.sub("", name)].append(path)
     alone = {
-        "Images without a label": [paths[0] for name, paths in channels.items() if name not in label_of],
-        "Labels without an image": [path for name, path in label_of.items() if name not in channels],
+        "An image without a label": [paths[0] for name, paths in channels.items() if name not in label_of],
+        "A label without an image": [path for name, path in label_of.items() if name not in channels],
     }
-    if problems := [f"{kind}: {listing(paths)}." for kind, paths in alone.items() if paths]:
-        raise UserError("\n".join([*problems, "Add the missing files, or move these out of the data set."]))
-    return [Case(name, tuple(channels[name]), label, role) for name, label in label_of.items()]
+    more += [f"{kind}: {path}. Add its partner, or move it away." for kind, paths in alone.items() for path in paths]
+    cases = [Case(name, tuple(channels[name]), label, role) for name, label in label_of.items() if name in channels]
+    return DataSet("", cases, faults=faults + more)
+
+
+def joined(layout: str, parts: Sequence[DataSet], **description: Any) -> DataSet:
+    """The parts as one data set, in which no case may come twice."""
+    cases = [case for part in parts for case in part.cases]
+    faults = [fault for part in parts for fault in part.faults] + _by_case(case.label for case in cases)[1]
+    return DataSet(layout, cases, faults=list(dict.fromkeys(faults)), **description)
+
+
+def _by_case(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
+    """The first file of each case, and a fault for each further one."""
+    first: dict[str, Path] = {}
+    faults = []
+    for path in paths:
+        if (name := case_id(path)) in first:
+            faults.append(f"{first[name]} and {path} are the same case, '{name}'. Rename or remove one.")
+        first.setdefault(name, path)
+    return first, faults

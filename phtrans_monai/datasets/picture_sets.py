@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .cases import Case, DataSet, Role, image_files, pair
+from .cases import DataSet, Role, image_files, joined, pair
 from .published import FUNDUS_LABELS, FUNDUS_REGIONS
 
 DRISHTI_PARTS: dict[str, Role] = {"Training": "train", "Test": "test"}
@@ -13,14 +13,14 @@ def data_science_bowl(folder: Path) -> DataSet:
     root = folder / "stage1_train" if (folder / "stage1_train").is_dir() else folder
     images = [path for path in image_files(root, "*/images/*") if path.stem == path.parents[1].name]
     masks = [masks for path in images if (masks := path.parents[1] / "masks").is_dir()]
-    return DataSet("Data Science Bowl", pair(images, masks) if masks else [], {255: "nucleus"})
+    return joined("Data Science Bowl", [pair(images, masks)] if masks else [], label_names={255: "nucleus"})
 
 
 def drishti(folder: Path) -> DataSet:
     """Training/Images/**/<id>.png with Training/GT/<id>/SoftMap, and the same under Test."""
-    cases: list[Case] = []
+    parts = []
     for part, role in DRISHTI_PARTS.items():
         for root in (root for depth in range(3) for root in folder.glob("[!._]*/" * depth + part)):
             if maps := sorted(root.glob("*GT/*/SoftMap")):
-                cases += pair(image_files(root / "Images", "**/*"), maps, role)
-    return DataSet("Drishti-GS1", cases, FUNDUS_LABELS, regions=FUNDUS_REGIONS)
+                parts.append(pair(image_files(root / "Images", "**/*"), maps, role))
+    return joined("Drishti-GS1", parts, label_names=FUNDUS_LABELS, regions=FUNDUS_REGIONS)

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 
+from ..images.synapse import ORGANS
 from .cases import Role
 
 BCV_LABELS = {
@@ -20,7 +21,7 @@ BCV_LABELS = {
     12: "right adrenal gland",
     13: "left adrenal gland",
 }
-BCV_SCORED = (8, 4, 3, 2, 6, 11, 1, 7)  # the eight organs of the papers' tables, in their order
+BCV_SCORED = ORGANS  # the eight organs of the papers' tables, in their order
 BCV_TRAIN = (5, 6, 7, 9, 10, 21, 23, 24, 26, 27, 28, 30, 31, 33, 34, 37, 39, 40)
 BCV_TEST = (1, 2, 3, 4, 8, 22, 25, 29, 32, 35, 36, 38)
 

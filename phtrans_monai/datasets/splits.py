@@ -1,15 +1,18 @@
 """Dividing cases by patient into training, validation and test cases."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.progress import listing
-from .cases import DataSet, Role
+from .cases import Case, DataSet, Role
 from .layouts import read_dataset
+from .tables import by_patient, read_splits, with_roles
 
 FOLDS = 5
+VAL_FRACTION = 0.1
 
 
 def split(dataset: DataSet, val_fraction: float, fold: int | None = None, test_fraction: float = 0) -> DataSet:
@@ -35,17 +38,60 @@ def split(dataset: DataSet, val_fraction: float, fold: int | None = None, test_f
         roles |= dict.fromkeys(order[fold::FOLDS], "validation")
     elif not dataset.having("validation"):
         roles |= dict.fromkeys(order[: _share(val_fraction, order)], "validation")
-    if shared := patients & {case.patient for case in dataset.having("test")}:
-        raise UserError(
-            f"{listing(sorted(shared))}: among both the training and the test cases. Keep a patient in one."
-        )
-    return replace(dataset, cases=[replace(case, role=roles.get(case.patient, case.role)) for case in dataset.cases])
+    return replace(dataset, cases=[_with_role(case, roles) for case in dataset.cases])
+
+
+def split_as_asked(
+    dataset: DataSet,
+    val_fraction: float,
+    fold: int | None = None,
+    test_fraction: float = 0,
+    split_file: str | Path | None = None,
+    patients: str | Path | None = None,
+) -> DataSet:
+    """`split`, after the user's own `patients` and `split_file`; see `tables`. A file's first fold is the default."""
+    dataset = by_patient(dataset, str(patients)) if patients else dataset
+    if split_file:
+        splits, index, test_fraction = read_splits(Path(split_file)), 0, 0
+        if len(splits) > 1:
+            index, fold = fold or 0, None
+        if index not in range(len(splits)):
+            raise UserError(f"There is no fold {index} in {split_file}: its folds run from 0 to {len(splits) - 1}.")
+        dataset = with_roles(dataset, splits[index], Path(split_file))
+    _refuse_leaks(dataset, pooled=fold is not None)
+    return split(dataset, val_fraction, fold, test_fraction)
 
 
 def load_split(
-    dataset_dir: str | Path, val_fraction: float, fold: int | None = None, test_fraction: float = 0, source: str = ""
+    dataset_dir: str | Path,
+    val_fraction: float,
+    fold: int | None = None,
+    test_fraction: float = 0,
+    source: str = "",
+    split_file: str | Path | None = None,
+    patients: str | Path | None = None,
 ) -> DataSet:
-    return split(read_dataset(Path(dataset_dir), source), val_fraction, fold, test_fraction)
+    dataset = read_dataset(Path(dataset_dir), source)
+    return split_as_asked(dataset, val_fraction, fold, test_fraction, split_file, patients)
+
+
+def fold_count(split_file: str | Path | None = None) -> int:
+    """The folds in a split file or, where there is none or it has no folds, those that `split` makes."""
+    count = len(read_splits(Path(split_file))) if split_file else 1
+    return count if count > 1 else FOLDS
+
+
+def _refuse_leaks(dataset: DataSet, pooled: bool) -> None:
+    """With `pooled`, training and validation cases count as one side, as they are about to be divided anew."""
+    sides = defaultdict(set)
+    for case in dataset.having("train", "validation", "test"):
+        sides[case.patient].add("train" if pooled and case.role == "validation" else case.role)
+    if leaks := [f"{patient} ({' and '.join(sorted(roles))})" for patient, roles in sides.items() if len(roles) > 1]:
+        raise UserError(f"Patients on both sides of the split: {listing(leaks)}. Keep each patient's cases on one.")
+
+
+def _with_role(case: Case, roles: dict[str, Role]) -> Case:
+    return case if case.role == "unused" else replace(case, role=roles.get(case.patient, case.role))
 
 
 def _share(fraction: float, patients: list[str]) -> int:

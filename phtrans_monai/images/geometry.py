@@ -86,6 +86,14 @@ class Volume:
         order = np.argsort(spacing < spacing.max(), kind="stable")
         return volume.turned(np.column_stack([np.argsort(order), np.ones(3)]))
 
+    def padded_to(self, grid: Grid) -> "Volume":
+        """This volume on `grid`, if it is a box out of that grid. Otherwise it stays as it is."""
+        volume = self.turned_like(grid)
+        corner = np.rint(np.linalg.solve(grid.affine, volume.affine)[:3, 3]).astype(int)
+        box = Grid(volume.grid.shape, grid.affine @ from_matvec(np.eye(3), corner))
+        fits = corner.min() >= 0 and (corner + box.shape <= grid.shape).all() and volume.grid.matches(box)
+        return volume.cut(-corner, grid.shape) if fits else self
+
     def aligned(self, grid: Grid, name: object, other: object) -> "Volume":
         """This volume on `grid`, from which it may differ only by rounding and by the order of its axes."""
         volume = self.turned_like(grid)

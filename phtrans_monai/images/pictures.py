@@ -1,7 +1,5 @@
 """PNG, JPEG and TIFF pictures, as volumes of one slice with pixels of unit size."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,7 @@ from PIL.PngImagePlugin import PngInfo
 from ..base.errors import UserError
 from ..base.files import atomic
 from .geometry import Grid, Volume, times
+from .limits import reading
 
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 ENDINGS = (".png", *JPEG, *TIFF)
@@ -35,11 +34,19 @@ def read_labels(path: Path) -> Volume:
     return _volume((_merged(path) if path.is_dir() else _mask(path))[..., None])
 
 
-def read_grid(path: Path) -> Grid:
-    return _volume(_pixels(path, palette=True)).grid
+def read_header(path: Path) -> tuple[Grid, int]:
+    return _volume(_pixels(path, palette=True)).grid, 3
 
 
-def write_labels(path: Path, labels: np.ndarray, like: Path, mark: str) -> None:
+def read_names(path: Path) -> dict[int, str]:
+    """The colour of a mask that is drawn in one, since any such colour is read as 255."""
+    if path.suffix.lower() in JPEG or path.is_dir() or (pixels := _pixels(path, palette=True)).shape[2] == 1:
+        return {}
+    colour = pixels.max(axis=(0, 1))
+    return {255: f"the colour {tuple(colour.tolist())}"} if np.ptp(colour) else {}
+
+
+def write(path: Path, labels: np.ndarray, like: Path | Grid, mark: str) -> None:
     info = PngInfo()
     info.add_text("Software", mark)
     with atomic(path) as partial:
@@ -47,7 +54,7 @@ def write_labels(path: Path, labels: np.ndarray, like: Path, mark: str) -> None:
 
 
 def read_mark(path: Path) -> str:
-    with _reading(path), Image.open(path) as picture:
+    with reading(path, "a picture"), Image.open(path) as picture:
         return picture.info.get("Software", "")
 
 
@@ -55,19 +62,9 @@ def _volume(pixels: np.ndarray) -> Volume:
     return Volume(pixels.T[..., None], AFFINE.copy())
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # the decoders raise all kinds for damaged files
-        raise UserError(f"Cannot read {path} as a picture: {error}\nCopy or download the file again.") from error
-
-
 def _pixels(path: Path, palette: bool) -> np.ndarray:
     """(rows, columns, 1 or 3), upright. With `palette`, a picture with a colour palette gives its indices."""
-    with _reading(path):
+    with reading(path, "a picture"):
         pixels = _tiff(path) if path.suffix.lower() in TIFF else None
         if pixels is None:
             with Image.open(path) as stored:

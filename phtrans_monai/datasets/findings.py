@@ -1,0 +1,143 @@
+"""The rules that a data set is checked by. Each turns the facts of its cases into findings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..base.progress import listing
+from ..images.files import is_picture
+from ..images.geometry import IGNORED, times
+from .cases import Case, DataSet
+from .facts import Facts
+from .layouts import SYNAPSE
+
+Measured = Sequence[tuple[Case, Facts]]
+
+AIR = -900  # HU
+OUTLYING = 5  # times the median spacing, either way
+SCATTERED = 8  # connected parts for each value, in one plane; anatomy has about one
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`text` says what is wrong and how to fix it, for each of `subjects` if there are any."""
+
+    text: str
+    subjects: Sequence[object] = ()
+    blocks: bool = True
+
+    def told(self, most: int) -> str:
+        return self.text + (f"\n  {listing(self.subjects, most)}" if self.subjects else "")
+
+
+def findings(dataset: DataSet, measured: Measured) -> list[Finding]:
+    faults = [*dataset.faults, *(error for _, facts in measured for error in facts.errors)]
+    sound = [(case, facts) for case, facts in measured if not facts.errors]
+    rules = (_kinds, _labels, _names, _copies, _intensities, _spacings) if sound else ()
+    return [*map(Finding, dict.fromkeys(faults)), *(finding for rule in rules for finding in rule(dataset, sound))]
+
+
+def _about(subjects: Sequence[object], text: str, blocks: bool = False) -> list[Finding]:
+    return [Finding(text, subjects, blocks)] if subjects else []
+
+
+def _kinds(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    kinds = {
+        case.images[0]: f"{'pictures' if is_picture(case.images[0]) else 'volumes'} of {len(facts.lowest)} channel(s)"
+        for case, facts in measured
+    }
+    [(usual, _)] = Counter(kinds.values()).most_common(1)
+    for kind in sorted(set(kinds.values()) - {usual}):
+        text = f"Most cases are {usual}, but these are {kind}. Give every case the same channels."
+        yield Finding(text, [path for path in kinds if kinds[path] == kind])
+
+
+def _labels(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    declared = {*dataset.label_names, dataset.ignore}
+    odd = [(case, facts) for case, facts in measured if facts.pieces and not declared.issuperset(facts.values)]
+    images = [case.label for case, facts in odd if facts.pieces > SCATTERED]
+    instances = [case.label for case, facts in odd if is_picture(case.label) and facts.pieces < 1.1]
+    text = "These label files hold images: their many values are scattered. Put the masks in their place."
+    yield from _about(images, text, blocks=True)
+    text = (
+        "These are instance masks, with a value for each object, but a value must mean one class in every case. "
+        "Save every mask as `mask > 0` or, if the values are classes, name them in dataset.json."
+    )
+    yield from _about(instances, text, blocks=True)
+    if images or instances:
+        return
+
+    values = {case: set(facts.values) - {dataset.ignore} for case, facts in measured}
+    trained = set().union(*(values[case] for case in values if case.role != "test"))
+    if not 0 < len(trained) < IGNORED:
+        yield Finding(
+            f"The label files in {measured[0][0].label.parent} hold {len(trained)} values besides 0, but training "
+            f"needs from 1 to {IGNORED - 1}. Are they empty, or are they images?"
+        )
+        return
+    if dataset.layout != SYNAPSE:  # many of its slices lie beyond the organs
+        empty = [case.label for case in values if not values[case]]
+        yield from _about(empty, "These cases have no foreground. That is fine unless their labels were lost.")
+    absent = [name for value, name in dataset.label_names.items() if value not in trained]
+    yield from _about(absent, "No training case has these labels, so the model cannot learn them. Add cases that do.")
+    known = set(dataset.label_names) or trained
+    if stray := set().union(*values.values()) - known:
+        text = f"These files have the value(s) {listing(sorted(stray))}, beyond the labels {listing(sorted(known))}."
+        files = [case.label for case in values if values[case] & stray]
+        yield Finding(f"{text} Correct them, or name the values in dataset.json.", files, bool(dataset.regions))
+
+
+def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    """Slicer numbers segments in the order in which they were drawn, so files can disagree."""
+    by_value: dict[int, dict[str, str]] = defaultdict(dict)
+    by_name: dict[str, dict[int, str]] = defaultdict(dict)
+    for case, facts in measured:
+        for name, value in facts.names.items():
+            example = f"'{name}' is {value} in {case.label}"
+            by_value[value].setdefault(name.strip().casefold(), example)
+            by_name[name.strip().casefold()].setdefault(value, example)
+    clashes = [text for texts in (*by_value.values(), *by_name.values()) if len(texts) > 1 for text in texts.values()]
+    text = "Label files disagree on what a value means. Give each structure one name and one value in all of them."
+    yield from _about(list(dict.fromkeys(clashes)), text, blocks=True)
+
+
+def _copies(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    alike = defaultdict(list)
+    for case, facts in measured:
+        alike[facts.digest].append(case)
+    blank = [case.images[0] for case in alike.pop("", []) if dataset.layout != SYNAPSE]
+    yield from _about(blank, "These images are blank. Export them again, or move them away.")
+    leaks: list[str] = []
+    copies: list[str] = []
+    for cases in alike.values():
+        if len({case.patient for case in cases}) > 1:
+            tested = {case.role == "test" for case in cases}
+            (leaks if len(tested) > 1 else copies).append(" = ".join(f"{c.images[0]} ({c.role})" for c in cases))
+    text = "Identical images lie on both sides of the split, so test scores would be too high. Remove the copies."
+    yield from _about(leaks, text, blocks=True)
+    yield from _about(copies, "Identical images can flatter validation. Remove the copies, or group them by `patients`.")
+
+
+def _intensities(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    if dataset.layout == SYNAPSE:
+        yield Finding("These files have no spacing, so score them with `--convention transunet`.", blocks=False)
+        return
+    for channel in range(min(len(facts.lowest) for _, facts in measured)):
+        lowest = {case.images[0]: facts.lowest[channel] for case, facts in measured}
+        declared = [modality.upper() for modality in dataset.modalities[channel : channel + 1]]
+        if declared == ["CT"] or (not declared and np.median(list(lowest.values())) < AIR):
+            text = "These CT scans have no negative value, so they are not in Hounsfield units. Export them unscaled."
+            yield from _about([path for path in lowest if lowest[path] >= 0], text)
+
+
+def _spacings(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    if spacings := {case.images[0]: np.array(facts.spacing) for case, facts in measured if facts.spacing}:
+        usual = np.median(list(spacings.values()), axis=0)
+        far = [
+            f"{path} ({times(spacing)} mm)"
+            for path, spacing in spacings.items()
+            if np.maximum(spacing / usual, usual / spacing).max() > OUTLYING
+        ]
+        yield from _about(far, f"These spacings are far from the usual {times(usual)} mm. Check their headers' units.")

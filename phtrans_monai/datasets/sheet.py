@@ -1,0 +1,45 @@
+"""A contact sheet: many cases' labels over their images, in one picture."""
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+from PIL import Image
+
+from ..base.files import atomic
+from ..base.overlay import draw_overlay
+from ..base.progress import in_parallel
+from .cases import Case
+
+MOST_CASES = 24
+DPI = 70
+WIDTH = 2000  # pixels
+LONGEST = 512  # voxels drawn along an axis
+
+_drawing = Lock()  # matplotlib's fonts are not safe to share between threads
+
+
+def draw_sheet(cases: Sequence[Case], names: Mapping[int, str], path: Path) -> int:
+    """Draw cases from all through the list, and return how many."""
+    chosen = [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), MOST_CASES), dtype=int)]
+    tiles = in_parallel(lambda case: _tile(case, names), chosen, "Drawing")
+    width, height = np.max([tile.size for tile in tiles], axis=0) + 8
+    columns = min(len(tiles), max(1, WIDTH // width))
+    sheet = Image.new("RGB", (columns * width, -(-len(tiles) // columns) * height), "dimgrey")
+    for index, tile in enumerate(tiles):
+        sheet.paste(tile, (index % columns * width + 4, index // columns * height + 4))
+    with atomic(path) as partial:
+        sheet.save(partial)
+    return len(tiles)
+
+
+def _tile(case: Case, names: Mapping[int, str]) -> Image.Image:
+    image, labels = (volume.oriented("SAL", coarsest_first=True) for volume in case.read())
+    steps = -(-np.array(image.grid.shape) // LONGEST)
+    grey, mask = (volume.data[0][*(slice(None, None, step) for step in steps)] for volume in (image, labels))
+    with _drawing:
+        figure = draw_overlay(grey, {case.id: mask}, (image.grid.spacing * steps).tolist(), names)
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
+    return Image.open(buffer)

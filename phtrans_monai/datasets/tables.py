@@ -1,0 +1,132 @@
+"""The user's own word on a data set: which cases are one patient, and which lie on which side of the split."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+from unicodedata import normalize
+
+from ..base.errors import UserError
+from ..base.files import read_json
+from ..base.progress import listing, say
+from .cases import CHANNEL, DataSet, Role, case_id
+
+Value = TypeVar("Value")
+Split = list[tuple[str, Role]]  # names of cases or patients, each with its side
+
+ROLES: dict[str, Role] = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def by_patient(dataset: DataSet, patients: str) -> DataSet:
+    """Group cases by a CSV table, or by what a regular expression (or its first group) finds in their names."""
+    ids = [case.id for case in dataset.cases]
+    if patients.lower().endswith((".csv", ".tsv")):
+        rows = _columns(Path(patients), ["patient"])
+        groups = _by_id(rows, {name: [name] for name in ids}, Path(patients))
+    else:
+        try:
+            pattern = re.compile(patients)
+        except re.error as error:
+            raise UserError(f"`patients` is {patients}: neither a .csv file nor a pattern ({error}).") from error
+        groups = {name: found[min(pattern.groups, 1)] for name in ids if (found := pattern.search(name))}
+    if missing := [name for name in ids if not groups.get(name)]:
+        raise UserError(f"`patients` is {patients}, which gives no patient for {listing(missing)}. Cover every case.")
+    return replace(dataset, cases=[replace(case, group=groups[case.id]) for case in dataset.cases])
+
+
+def read_splits(path: Path) -> list[Split]:
+    """One split for each fold, from nnU-Net's splits_final.json, one entry of such a file, or a CSV table."""
+    if path.suffix.lower() != ".json":
+        return _table_splits(path)
+    content = read_json(path)
+    try:
+        splits = [
+            [(str(name), _role(side, path)) for side, names in fold.items() for name in _listed(names)]
+            for fold in (content if isinstance(content, list) else [content])
+        ]
+    except (AttributeError, TypeError):
+        splits = []
+    if not splits or not all(splits):
+        raise UserError(f'{path} should hold {{"train": ["a", "b"], "val": ["c"]}}, or a list with one for each fold.')
+    return splits
+
+
+def with_roles(dataset: DataSet, split: Split, path: Path) -> DataSet:
+    """Cases that the split leaves out are not used, except that the data set's test cases stay so."""
+    known: dict[str, list[str]] = {}
+    for case in dataset.cases:
+        known.setdefault(case.patient, []).append(case.id)
+    roles = _by_id(split, known | {case.id: [case.id] for case in dataset.cases}, path)
+    if "train" not in roles.values():
+        raise UserError(f"{path} names no training case.")
+    if unused := [case.id for case in dataset.having("train", "validation") if case.id not in roles]:
+        say(f"{path} leaves out {listing(unused)}, which will not be used.")
+    roles = {case.id: "test" for case in dataset.having("test")} | roles
+    return replace(dataset, cases=[replace(case, role=roles.get(case.id, "unused")) for case in dataset.cases])
+
+
+def _table_splits(path: Path) -> list[Split]:
+    """Each case has a side, or the number of the fold in which it is for validation."""
+    rows = _columns(path, ["split", "fold"])
+    folds = sorted({int(value) for _, value in rows if value.isdecimal()})
+
+    def side(value: str, fold: int | None) -> Role:
+        return ("validation" if int(value) == fold else "train") if value.isdecimal() else _role(value, path)
+
+    if folds != list(range(len(folds))):
+        raise UserError(f"{path} has the folds {listing(folds)}. Number them 0, 1, 2, … without gaps.")
+    return [[(name, side(value, fold)) for name, value in rows] for fold in folds or [0]]
+
+
+def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
+    """The column "case" beside the one with any of `titles`, from the rows below the header."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+        tables = [[list(map(_tidy, row)) for row in csv.reader(lines, delimiter=mark)] for mark in ",;\t"]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise UserError(f"Cannot read {path} as a CSV table in UTF-8: {error}") from error
+    for rows in tables:
+        for index, row in enumerate(rows):
+            header = [re.sub(r"[ _]?id$", "", cell.lower()) for cell in row]
+            if "case" in header and (title := next((title for title in titles if title in header), None)):
+                cells = [dict(zip(header, row, strict=False)) for row in rows[index + 1 :] if any(row)]
+                return [(row.get("case", ""), row.get(title, "")) for row in cells]
+    raise UserError(f"{path} needs a header with the columns 'case' and '{titles[0]}'.")
+
+
+def _by_id(rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path: Path) -> dict[str, Value]:
+    """Each row's value for the case ids that its name stands for. A name may be that of a file."""
+    values: dict[str, Value] = {}
+    unknown = []
+    for name, value in rows:
+        stem = case_id(Path(_tidy(name))) if name.strip() else ""
+        ids = known.get(name) or known.get(stem) or known.get(CHANNEL.sub("", stem), [])
+        unknown += [] if ids else [f"'{name}'"]
+        for case in ids:
+            if values.setdefault(case, value) != value:
+                raise UserError(f"{path} lists {case} as both '{values[case]}' and '{value}'. Keep one.")
+    if unknown:
+        raise UserError(f"{path} names {listing(unknown)}, but the data set's cases are {listing(list(known))}.")
+    return values
+
+
+def _role(text: str, path: Path) -> Role:
+    if role := ROLES.get(_tidy(text).lower()):
+        return role
+    raise UserError(f"{path} has '{text}' where it should say train, val or test.")
+
+
+def _listed(names: object) -> list[object]:
+    if not isinstance(names, list):
+        raise TypeError(names)
+    return names
+
+
+def _tidy(text: str) -> str:
+    return normalize("NFC", text).strip()
