@@ -11,7 +11,8 @@ from phtrans_monai.planning.fingerprint import fingerprint
 def show(data: Path) -> None:
     """Print, as JSON, what planning measures on the training and validation cases."""
     dataset = read_dataset(data)
-    print(json.dumps(fingerprint(dataset.having("train", "validation"), dataset.modalities).summary(), indent=2))
+    prints = fingerprint(dataset.having("train", "validation"), dataset.modalities, dataset.ignore)
+    print(json.dumps(prints.summary(), indent=2))
 
 
 if __name__ == "__main__":

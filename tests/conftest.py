@@ -1,4 +1,5 @@
 import os
+import struct
 from pathlib import Path
 
 import nibabel
@@ -58,3 +59,55 @@ def phantoms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("phantoms")
     write_phantoms(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def save_dicom():
+    """Write an int16 array as DICOM from the standard alone: a folder of slices in `order`, or one file of frames."""
+
+    def element(group, number, kind, value):
+        if isinstance(value, list):
+            value = b"".join(struct.pack("<HHI", 0xFFFE, 0xE000, len(item)) + item for item in value)
+        elif kind == "US":
+            value = struct.pack("<H", value)
+        elif not isinstance(value, bytes):
+            value = (value if isinstance(value, str) else "\\".join(f"{x:.8g}" for x in np.ravel(value))).encode()
+            value += (b"\0" if kind == "UI" else b" ") * (len(value) % 2)
+        size = struct.pack("<2xI" if kind in ("OW", "SQ") else "<H", len(value))
+        return struct.pack("<HH", group, number) + kind.encode() + size + value
+
+    def write(path, data, lps, order, one_file):
+        spacing = np.linalg.norm(lps[:3, :2], axis=0)
+        kind = "1.2.840.10008.5.1.4.1.1.2" + ".1" * one_file
+        meta = element(2, 2, "UI", kind) + element(2, 0x10, "UI", "1.2.840.10008.1.2.1")
+        places = [element(0x20, 0x32, "DS", lps[:3, 3] + index * lps[:3, 2]) for index in order]
+        turn, steps = element(0x20, 0x37, "DS", (lps[:3, :2] / spacing).T), element(0x28, 0x30, "DS", spacing[::-1])
+        scale = element(0x28, 0x1052, "DS", -1024) + element(0x28, 0x1053, "DS", 1)
+        shared = b"".join(
+            element(*tag, "SQ", [item])
+            for tag, item in {(32, 0x9116): turn, (40, 0x9110): steps, (40, 0x9145): scale}.items()
+        )
+        parts = [
+            bytes(128) + b"DICM" + element(2, 0, "UL", struct.pack("<I", len(meta))) + meta,
+            element(8, 0x16, "UI", kind) + element(8, 0x60, "CS", "CT") + element(0x20, 0xE, "UI", "1.2.3"),
+            b"" if one_file else places[0] + turn,
+            element(0x28, 2, "US", 1) + element(0x28, 4, "CS", "MONOCHROME2") + element(0x28, 8, "IS", len(order)),
+            element(0x28, 0x10, "US", data.shape[1]) + element(0x28, 0x11, "US", data.shape[0]),
+            b"" if one_file else steps,
+            *(element(0x28, 0x100 + index, "US", value) for index, value in enumerate([16, 16, 15, 1])),
+            element(0x5200, 0x9229, "SQ", [shared]) if one_file else scale,
+            element(0x5200, 0x9230, "SQ", [element(0x20, 0x9113, "SQ", [place]) for place in places]) * one_file,
+            element(0x7FE0, 0x10, "OW", (data[..., order] + 1024).astype("<i2").tobytes("F")),
+        ]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"".join(parts))
+
+    def save_dicom(path, data, affine, order=None, one_file=False):
+        lps, order = np.diag([-1, -1, 1, 1]) @ affine, list(order or range(data.shape[2]))
+        if one_file:
+            write(path := path.with_name(f"{path.name}.dcm"), data, lps, order, True)
+        for number, index in enumerate([] if one_file else order):
+            write(path / f"IM{number}", data, lps, [index], False)
+        return path
+
+    return save_dicom

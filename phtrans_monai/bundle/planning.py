@@ -1,14 +1,18 @@
 """From a data set to a bundle that is planned for it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ..base.errors import UserError
 from ..base.files import read_json
-from ..base.progress import listing, say
+from ..base.progress import say
 from ..datasets.cases import DataSet, named
-from ..datasets.splits import load_split
+from ..datasets.checks import require_sound
+from ..datasets.splits import VAL_FRACTION, load_split
+from ..datasets.tables import is_table
+from ..images.files import LARGEST_LABEL
 from ..images.geometry import times
 from ..inference.runtime import choose_device
 from ..networks import SWIN_TINY
@@ -20,7 +24,6 @@ from .settings import PLANNED, plan_settings, recipe_settings
 from .writer import write_bundle
 
 MINUTES = {"cpu": 30, "cuda": 240}
-VAL_FRACTION = 0.1
 
 
 def plan(
@@ -33,6 +36,9 @@ def plan(
     pretrained: bool = True,
     recipe: str | None = None,
     test_fraction: float | None = None,
+    split_file: str | Path | None = None,
+    patients: str | Path | None = None,
+    ignore_label: int | None = None,
 ) -> Path:
     """Write a bundle for the labelled scans in `data`: sized for `minutes` of training on `device`, or by `recipe`."""
     folder, chosen, paper = Path(output), choose_device(device), read_recipe(recipe) if recipe else {}
@@ -42,17 +48,24 @@ def plan(
         raise UserError(f"`minutes` is {minutes}, but must be a number above 0.")
     if test_fraction is not None and not 0 <= test_fraction < 1:
         raise UserError(f"`test_fraction` is {test_fraction}, but must be from 0 to below 1.")
+    if test_fraction and split_file:
+        raise UserError(f"{split_file} fixes the split, so leave out `test_fraction`, and list any test cases there.")
     network = network or "phtrans"
     sizes_of(network, dims or max(dimensions_of(network)))
     _check_output(folder)
 
     fractions = {"val_fraction": VAL_FRACTION, "test_fraction": paper.get("test_fraction", 0)}
-    fractions |= {} if test_fraction is None else {"test_fraction": test_fraction}
-    dataset = load_split(data, **fractions)
-    prints = fingerprint(dataset.having("train", "validation"), dataset.modalities)
-    facts = {"dataset_dir": as_text(str(Path(data).resolve())), **fractions, **_labels(dataset, prints)}
+    asked: Settings = {} if test_fraction is None else {"test_fraction": test_fraction}
+    dataset = _ignoring(load_split(data, **fractions | asked, split_file=split_file, patients=patients), ignore_label)
+    require_sound(dataset, folder / "cache")
+    prints = fingerprint(dataset.having("train", "validation"), dataset.modalities, dataset.ignore)
+    asked |= {"split_file": _place(split_file)} if split_file else {}
+    asked |= {"patients": _place(patients) if is_table(patients) else as_text(str(patients))} if patients else {}
+    asked |= {"ignore_label": dataset.ignore} if dataset.ignore else {}
+    facts = {"dataset_dir": _place(data), **fractions, **asked, **_labels(dataset, prints)}
     if recipe:
-        settings = recipe_settings(paper, facts, prints) | ({"minutes": minutes, "epochs": None} if minutes else {})
+        settings = recipe_settings(paper, facts, prints) | asked
+        settings |= {"minutes": minutes, "epochs": None} if minutes else {}
         say(f"Applied the recipe {recipe} to {len(facts['labels'])} label(s).")
     else:
         flat = all(case.shape[0] == 1 for case in prints.cases)
@@ -79,13 +92,28 @@ def _check_output(folder: Path) -> None:
     if any(folder.glob("models/**/*.pt")):
         raise UserError(f"{folder} holds a trained model. Choose another output folder.")
     metadata = folder / "configs" / "metadata.json"
-    if any(folder.glob("*")) and not (metadata.is_file() and read_json(metadata).get("name") == PLANNED["name"]):
+    used = any(path.name != "cache" for path in folder.glob("*"))  # a plan that was refused leaves its checks there
+    if used and not (metadata.is_file() and read_json(metadata).get("name") == PLANNED["name"]):
         raise UserError(f"{folder} is neither empty nor an earlier plan. Choose another output folder.")
+
+
+def _place(path: str | Path) -> str:
+    return as_text(str(Path(path).resolve()))
+
+
+def _ignoring(dataset: DataSet, value: int | None) -> DataSet:
+    if value is None or value == dataset.ignore:
+        return dataset
+    if dataset.ignore or dataset.regions or not 0 < value <= LARGEST_LABEL:
+        raise UserError(
+            f"`ignore_label` is {value}, but must be from 1 to {LARGEST_LABEL}. Where dataset.json has regions or an "
+            "ignore label, give it there alone."
+        )
+    names = {other: name for other, name in dataset.label_names.items() if other != value}
+    return replace(dataset, ignore=value, label_names=names)
 
 
 def _labels(dataset: DataSet, prints: Fingerprint) -> Settings:
     if dataset.regions:
         return {"labels": dataset.label_names, "regions": dataset.regions}
-    if absent := [name for value, name in dataset.label_names.items() if value not in prints.values]:
-        say(f"No training case has {listing(absent)}, so the model will not predict that.")
     return {"labels": named(prints.values, dataset.label_names)}

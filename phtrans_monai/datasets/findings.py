@@ -117,7 +117,9 @@ def _copies(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
             (leaks if len(tested) > 1 else copies).append(" = ".join(f"{c.images[0]} ({c.role})" for c in cases))
     text = "Identical images lie on both sides of the split, so test scores would be too high. Remove the copies."
     yield from _about(leaks, text, blocks=True)
-    yield from _about(copies, "Identical images can flatter validation. Remove the copies, or group them by `patients`.")
+    yield from _about(
+        copies, "Identical images can flatter validation. Remove the copies, or group them by `patients`."
+    )
 
 
 def _intensities(dataset: DataSet, measured: Measured) -> Iterator[Finding]:

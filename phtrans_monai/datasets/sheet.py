@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ..base.files import atomic
-from ..base.overlay import draw_overlay
 from ..base.progress import in_parallel
+from ..images.drawing import draw_labels
+from ..images.geometry import Volume
 from .cases import Case
 
 MOST_CASES = 24
@@ -36,10 +37,13 @@ def draw_sheet(cases: Sequence[Case], names: Mapping[int, str], path: Path) -> i
 
 
 def _tile(case: Case, names: Mapping[int, str]) -> Image.Image:
-    image, labels = (volume.oriented("SAL", coarsest_first=True) for volume in case.read())
-    steps = -(-np.array(image.grid.shape) // LONGEST)
-    grey, mask = (volume.data[0][*(slice(None, None, step) for step in steps)] for volume in (image, labels))
+    image, labels = map(_thinned, case.read())
     with _drawing:
-        figure = draw_overlay(grey, {case.id: mask}, (image.grid.spacing * steps).tolist(), names)
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
+        figure = draw_labels(image, {case.id: labels}, names)
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, bbox_inches="tight")
     return Image.open(buffer)
+
+
+def _thinned(volume: Volume) -> Volume:
+    steps = -(-np.array(volume.grid.shape) // LONGEST)
+    return Volume(volume.data[:, *(slice(None, None, step) for step in steps)], volume.affine * np.r_[steps, 1])

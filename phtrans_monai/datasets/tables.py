@@ -23,10 +23,14 @@ ROLES: dict[str, Role] = {
 }
 
 
+def is_table(patients: str | Path) -> bool:
+    return str(patients).lower().endswith((".csv", ".tsv"))
+
+
 def by_patient(dataset: DataSet, patients: str) -> DataSet:
     """Group cases by a CSV table, or by what a regular expression (or its first group) finds in their names."""
     ids = [case.id for case in dataset.cases]
-    if patients.lower().endswith((".csv", ".tsv")):
+    if is_table(patients):
         rows = _columns(Path(patients), ["patient"])
         groups = _by_id(rows, {name: [name] for name in ids}, Path(patients))
     else:

@@ -21,8 +21,13 @@ SERIES, IMAGE_TYPE, BITS = "0020|000e", "0008|0008", "0028|0100"
 # The classes of DICOMDIR, presentation states, segmentations, reports, documents and radiotherapy objects.
 NO_IMAGE = re.compile(rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(11|66|88|104|481))(?!\d)")
 COMPRESSED = re.compile(rb"1\.2\.840\.10008\.1\.2\.(4|5|1\.99)")
-PER_FRAME = b"\x00\x52\x30\x92"  # (5200,9230), the sequence with an item for each frame
-POSITION = re.compile(rb"\x20\x00\x32\x00(?:DS|.\x00)(.)\x00", re.DOTALL)  # (0020,0032), in either encoding
+# Tags as they are stored: (5200,9229) and (5200,9230) are the sequences for all frames and for each.
+SHARED, PER_FRAME, POSITION, SPACING = (
+    b"\x00\x52\x29\x92",
+    b"\x00\x52\x30\x92",
+    b"\x20\x00\x32\x00",
+    b"\x28\x00\x30\x00",
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ def _described(path: Path) -> tuple[str, tuple[int, ...], np.ndarray]:
     """One file's series, shape and affine."""
     reader = _opened(path)
     shape, affine = itk.shape_of(reader), itk.affine_of(reader)
+    if shape[2] > 1 and (spacing := _nested(path, SHARED, SPACING, 1)).size:  # ITK drops it unless a thickness follows
+        affine[:3, :2] *= spacing[0, ::-1] / np.linalg.norm(affine[:3, :2], axis=0)
     checked_grid(path, shape, affine)
     if "MOSAIC" in _tag(reader, IMAGE_TYPE):
         raise UserError(f"{path} is a mosaic of many slices in one picture. Convert it to NIfTI with dcm2niix.")
@@ -125,15 +132,19 @@ def _stack(path: Path) -> Stack:
 
 
 def _positions(path: Path, frames: int, affine: np.ndarray) -> np.ndarray:
-    """Where each frame of a file starts. ITK takes frames to be even and ascending, and does not show their tags."""
-    even = affine[:3, 3] + np.outer(range(frames), affine[:3, 2])
-    if frames == 1:
-        return even
+    """Where each frame of a file starts. ITK takes frames to be even and ascending, whatever their tags say."""
+    if frames > 1 and len(stored := _nested(path, PER_FRAME, POSITION, frames)) == frames:
+        return stored @ itk.LPS[:3, :3]
+    return affine[:3, 3] + np.outer(range(frames), affine[:3, 2])
+
+
+def _nested(path: Path, sequence: bytes, tag: bytes, most: int) -> np.ndarray:
+    """The numbers in each `tag` from `sequence` on, in explicit or implicit encoding. ITK shows no nested tags."""
+    pattern = re.compile(re.escape(tag) + rb"(?:DS|.\x00)(.)\x00(?=[-+. \d])", re.DOTALL)
     with reading(path, "DICOM"), path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.find(PER_FRAME)
-        tags = list(islice(POSITION.finditer(data, start), frames)) if start >= 0 else []
-        stored = [data[tag.end() : tag.end() + ord(tag[1])].strip(b" \0").split(b"\\") for tag in tags]
-        return np.array(stored, float) @ itk.LPS[:3, :3] if len(stored) == frames else even
+        start = data.find(sequence)
+        tags = list(islice(pattern.finditer(data, start), most)) if start >= 0 else []
+        return np.array([data[at.end() : at.end() + ord(at[1])].strip(b" \0").split(b"\\") for at in tags], float)
 
 
 def _step(positions: np.ndarray, affine: np.ndarray, path: Path) -> np.ndarray:

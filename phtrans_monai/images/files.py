@@ -74,10 +74,16 @@ def read_image(paths: Sequence[Path]) -> Volume:
 
 def read_labels(path: Path) -> Volume:
     """One label map, with one channel, as the smallest unsigned type that holds it."""
+    volume = read_label_frames(path)
+    if (channels := len(volume.data)) != 1:
+        raise UserError(f"{path} has {channels} channels, but a label map has one. Merge them into one map.")
+    return volume
+
+
+def read_label_frames(path: Path) -> Volume:
+    """As `read_labels`, with one channel for each frame of a 4D mask."""
     volume = (slicer if is_segmentation(path) else _format(path)).read_labels(path)
     data = volume.data
-    if len(data) != 1:
-        raise UserError(f"{path} has {len(data)} channels, but a label map has one. Merge them into one map.")
     low, high = data.min(), data.max()
     whole = data if data.dtype.kind in "iu" else np.rint(data)
     if not 0 <= low <= high <= LARGEST_LABEL or (whole is not data and np.abs(whole - data).max() > 0.01):

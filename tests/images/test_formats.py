@@ -1,0 +1,244 @@
+"""Each format against the NIfTI of the same scan."""
+
+import shutil
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from nibabel.affines import from_matvec
+from scipy.spatial.transform import Rotation
+
+from phtrans_monai import UserError
+from phtrans_monai.images import files
+from phtrans_monai.images.files import mask_name, read_channels, read_grid, read_image, read_labels, read_stamp
+
+CT = np.random.default_rng(0).integers(-1000, 1000, (9, 8, 7)).astype(np.int16)
+LABELS = np.digitize(CT, [0, 500]).astype(np.uint8)
+OBLIQUE = from_matvec(
+    Rotation.from_euler("xyz", [20, -35, 50], degrees=True).as_matrix() * [0.7, 0.9, 2.5], [4, -8, 30]
+)
+STAMP = "0123456789abcdef"
+
+
+def assert_same(volume, data, affine):
+    np.testing.assert_array_equal(volume.data, np.reshape(data, volume.data.shape))
+    np.testing.assert_allclose(volume.affine, affine, atol=1e-4)
+
+
+def geometry(image):
+    return image.GetSize(), *np.r_[image.GetSpacing(), image.GetOrigin(), image.GetDirection()].round(9)
+
+
+@pytest.fixture
+def nifti(tmp_path, save):
+    return save(tmp_path / "nifti/a.nii", CT, OBLIQUE)
+
+
+@given(
+    ending=st.sampled_from([".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd"]),
+    shape=st.tuples(st.integers(2, 9), st.integers(2, 9), st.integers(1, 9)),
+    angles=st.tuples(*[st.integers(-180, 180)] * 3),
+    spacing=st.tuples(st.floats(0.1, 9), st.floats(0.1, 9), st.floats(1.1, 9) | st.floats(-9, -1.1)),
+    values=st.sets(st.integers(0, 65535), min_size=1, max_size=5),
+)
+def test_scans_keep_their_place_and_masks_get_their_header(
+    tmp_path_factory, save, ending, shape, angles, spacing, values
+):
+    folder = tmp_path_factory.mktemp("é scan")
+    affine = from_matvec(Rotation.from_euler("xyz", angles, degrees=True).as_matrix() * spacing, [10, -20, 5])
+    data = np.random.default_rng(0).choice(np.uint16(sorted(values)), shape)
+    sitk.WriteImage(sitk.ReadImage(save(folder / "source.nii", data, affine)), scan := folder / f"a{ending}")
+    assert_same(read_image([scan]), data, affine)
+    files.write_labels(mask := folder / "out" / mask_name(scan), data, scan, STAMP)
+    assert list(mask.parent.iterdir()) == [mask]
+    assert geometry(sitk.ReadImage(mask)) == geometry(sitk.ReadImage(scan))
+    assert_same(read_labels(mask), data, affine)
+    assert (read_stamp(mask), read_stamp(scan)) == (STAMP, None)
+
+
+@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA"])
+def test_upper_case_endings(tmp_path, nifti, name):
+    sitk.WriteImage(sitk.ReadImage(nifti), tmp_path / name.lower())
+    scan = (tmp_path / name.lower()).rename(tmp_path / name)
+    assert_same(read_image([scan]), CT, OBLIQUE)
+    assert mask_name(scan) == "A" + name[1:].lower()
+
+
+@pytest.mark.parametrize(("ending", "join"), [(e, j) for e in (".nrrd", ".mha") for j in ("Compose", "JoinSeries")])
+def test_frames_and_channels(tmp_path, nifti, ending, join):
+    image = sitk.ReadImage(nifti)
+    sitk.WriteImage(source := getattr(sitk, join)([image, image + 1]), scan := tmp_path / f"a{ending}")
+    assert read_channels(scan) == 2
+    assert_same(read_image([scan]), [CT, CT + 1], OBLIQUE)
+    files.write_labels(mask := tmp_path / f"b{ending}", np.stack([LABELS, LABELS + 1], axis=-1), scan)
+    assert geometry(sitk.ReadImage(mask)) == geometry(source)
+    assert_same(files.read_label_frames(mask), [LABELS, LABELS + 1], OBLIQUE)
+    files.write_labels(mask, LABELS, scan)
+    assert_same(read_labels(mask), LABELS, OBLIQUE)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd"])
+def test_probabilities_from_a_memory_map(tmp_path, nifti, name):
+    sitk.WriteImage(sitk.ReadImage(nifti), tmp_path / name)
+    maps = np.memmap(tmp_path / "maps", np.float32, "w+", shape=(3, *CT.shape), order="F")
+    maps[:] = np.random.default_rng(0).random(maps.shape)
+    files.write_maps(tmp_path / "maps.nii.gz", maps, tmp_path / name)
+    written = nibabel.load(tmp_path / "maps.nii.gz")
+    np.testing.assert_array_equal(written.dataobj, np.moveaxis(maps, 0, -1))
+    np.testing.assert_allclose(written.affine, OBLIQUE, atol=1e-4)
+
+
+def test_a_2d_metaimage(shared, tmp_path):
+    scan = shared / "data/formats/monai/CT_2D_head_fixed.mha"
+    pixels = np.frombuffer(scan.read_bytes()[-2 * 256 * 256 :], "<i2").reshape(256, 256).T
+    assert_same(read_image([scan]), pixels, np.diag([-1, -1, 1, 1]))
+    files.write_labels(tmp_path / "a.mha", np.uint8(pixels > 0)[..., None], scan)
+    assert geometry(sitk.ReadImage(tmp_path / "a.mha")) == geometry(sitk.ReadImage(scan))
+    assert_same(read_labels(tmp_path / "a.mha"), pixels > 0, np.diag([-1, -1, 1, 1]))
+
+
+def test_slicers_own_files(shared):
+    folder = shared / "data/formats/slicerio"
+    scan, plain = folder / "CTChest4.nrrd", folder / "Segmentation.seg.nrrd"
+    image = read_image([scan])
+    labels = files.read_labels_on(plain, image.grid, scan)
+    value = {name: value for value, name in files.read_names(plain).items()}
+    right, left = (np.argwhere(labels.data[0] == value[f"{side} lung"]) for side in ("right", "left"))
+    assert image.data[0][*right.T].mean() < -500
+    assert (image.affine[0, :3] @ right.mean(axis=0)) > (image.affine[0, :3] @ left.mean(axis=0))
+    with pytest.raises(UserError, match="'overlapping sphere' overlaps '"):
+        read_labels(folder / "SegmentationOverlapping.seg.nrrd")
+
+
+@pytest.mark.parametrize("noted", [False, True])
+def test_cropped_segments_in_layers(tmp_path, save, nifti, noted):
+    inside = np.zeros_like(LABELS)
+    inside[2:7, 1:6, 3:] = LABELS[2:7, 1:6, 3:]
+    whole = sitk.ReadImage(save(tmp_path / "labels.nii", inside, OBLIQUE))[2:7, 1:6, 3:]
+    layers = sitk.Compose([whole == 1, whole == 2])
+    layers["Segment0_Name"], layers["Segment1_Name"] = "liver", "spleen"
+    if noted:
+        numbers = ";".join(map(str, [*OBLIQUE.ravel(), 0, 8, 0, 7, 0, 6]))
+        layers["Segmentation_ConversionParameters"] = f"Reference image geometry|{numbers};|A description&"
+    sitk.WriteImage(layers, path := tmp_path / "a.seg.nrrd")
+    assert_same(read_labels(path) if noted else files.read_labels_on(path, read_grid(nifti), nifti), inside, OBLIQUE)
+    assert files.read_names(path) == {1: "liver", 2: "spleen"}
+
+
+def test_a_written_segmentation_has_names_and_colours(tmp_path, nifti):
+    files.write_segmentation(path := tmp_path / "a.seg.nrrd", LABELS, nifti, {0: "no", 1: "fo\nie", 2: "rate é:=1"})
+    written = sitk.ReadImage(path)
+    assert [written[f"Segment1_{key}"] for key in ("Name", "LabelValue", "Color")] == ["rate é:=1", "2", "0 1 0"]
+    assert files.read_names(path) == {1: "fo ie", 2: "rate é:=1"}
+    assert_same(read_labels(path), LABELS, OBLIQUE)
+
+
+@pytest.mark.parametrize("frames", [False, True])
+def test_dicom_in_any_order(tmp_path, save_dicom, frames):
+    scan = save_dicom(tmp_path / "1.2.840", CT, OBLIQUE, order=[6, 2, 3, 0, 5, 1, 4], one_file=frames)
+    assert files.is_scan(scan) and not files.is_picture(scan)
+    assert_same(read_image([scan]), CT, OBLIQUE)
+    files.write_labels(mask := tmp_path / mask_name(scan), LABELS, scan, STAMP)
+    assert (mask.name, read_stamp(mask)) == ("1.2.840.nii.gz", STAMP)
+    np.testing.assert_allclose(nibabel.load(mask).affine, OBLIQUE, atol=1e-4)
+
+
+@pytest.mark.parametrize("frames", [False, True])
+@pytest.mark.parametrize(
+    ("order", "shear", "message"),
+    [([0, 1, 2, 4, 5], 0, "has gaps"), ([0, 1, 1, 2], 0, "at one position"), (range(7), 0.5, "tilted by 26.6°")],
+)
+def test_dicom_that_is_no_even_stack_is_refused(tmp_path, save_dicom, order, shear, message, frames):
+    affine = from_matvec(np.array([[1, 0, 0], [0, 1, shear], [0, 0, 1]]))
+    with pytest.raises(UserError, match=message):
+        read_image([save_dicom(tmp_path / "a", CT, affine, order=order, one_file=frames)])
+
+
+def test_dicom_folders_with_strays(tmp_path, shared, save_dicom):
+    with pytest.raises(UserError, match=r"CT_DICOM has gaps: its slices are from 1\.25 to 202\.5 mm"):
+        read_image([real := shared / "data/formats/monai/CT_DICOM"])
+    three = shutil.copytree(real, tmp_path / "three", ignore=shutil.ignore_patterns("7106"))
+    expected = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(three)))
+    sitk.WriteImage(expected, tmp_path / "three.nii")
+    expected = nibabel.load(tmp_path / "three.nii")
+    assert_same(read_image([three]), expected.dataobj, expected.affine)
+
+    scan = save_dicom(tmp_path / "a", CT, OBLIQUE)
+    (scan / "README").write_text("notes")
+    assert_same(read_image([scan]), CT, OBLIQUE)
+    shutil.copy(real / "7106", scan)
+    with pytest.raises(UserError, match="holds 2 DICOM series"):
+        read_image([scan])
+    (scan / "7106").unlink()
+    (scan / "IM6").write_bytes((scan / "IM6").read_bytes()[:-40])
+    with pytest.raises(UserError, match="IM6"):
+        read_image([scan])
+
+
+def test_synapse_comes_back_in_hounsfield_units_and_bcvs_values(tmp_path):
+    windowed = (CT.clip(-125, 275) + 125) / 400
+    np.savez(flat := tmp_path / "case0005_slice003.npz", image=windowed[..., 3], label=np.float32(LABELS[..., 3]))
+    with h5py.File(whole := tmp_path / "case0001.npy.h5", "w") as file:
+        file["image"], file["label"] = windowed.transpose(2, 0, 1), np.float32(LABELS.transpose(2, 0, 1))
+    for path, part in ((flat, slice(3, 4)), (whole, slice(None))):
+        np.testing.assert_allclose(read_image([path]).data[0], CT.clip(-125, 275)[..., part], atol=1e-3)
+        np.testing.assert_array_equal(read_labels(path).data[0], np.array([0, 8, 4])[LABELS[..., part]])
+    assert mask_name(whole) == "case0001.nii.gz"
+    np.savez(flat, image=CT[..., 0], label=LABELS[..., 0] + 11)
+    with pytest.raises(UserError, match="from 0 to 1"):
+        read_image([flat])
+    with pytest.raises(UserError, match="labels up to 13"):
+        read_labels(flat)
+
+
+def header_only(path, side, spacing):
+    if path.suffix in (".nii", ".gz"):
+        header = nibabel.Nifti1Header()
+        header.set_data_shape([side] * 3)
+        header.set_zooms([spacing] * 3)
+        with nibabel.openers.Opener(path, "wb") as file:
+            file.write(header.binaryblock + bytes(100))
+        return path
+    sizes, steps = f"{side} {side} {side}", f"{spacing} {spacing} {spacing}"
+    nrrd = f"NRRD0004\ntype: uchar\ndimension: 3\nsizes: {sizes}\nspacings: {steps}\nencoding: gzip\n\n"
+    meta = f"NDims = 3\nDimSize = {sizes}\nElementSpacing = {steps}\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n"
+    path.write_text((nrrd if path.suffix == ".nrrd" else meta) + "x" * 100)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.seg.nrrd", "a.mha"])
+@pytest.mark.parametrize(
+    ("side", "spacing", "message"),
+    [
+        (30000, 1, "claims 30000 × 30000"),
+        (2, 900, "spacing of 900"),
+        (2, 1e-9, "spacing of 1e-09"),
+        (999, 1, "too few"),
+    ],
+)
+def test_absurd_headers_are_refused(tmp_path, name, side, spacing, message):
+    with pytest.raises(UserError, match=message):
+        read_labels(header_only(tmp_path / name, side, spacing))
+
+
+def test_absurd_dicom_and_synapse_headers_are_refused(tmp_path, save_dicom):
+    with pytest.raises(UserError, match="spacing of 1 × 1 × 900"):
+        read_image([save_dicom(tmp_path / "a", CT, np.diag([1, 1, 900, 1]))])
+    with h5py.File(tmp_path / "case0001.npy.h5", "w") as file:
+        file.create_dataset("image", [30000] * 3, "f4", chunks=True)
+    with pytest.raises(UserError, match="claims 30000 × 30000"):
+        read_image([tmp_path / "case0001.npy.h5"])
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("ending", [".nrrd", ".nhdr", ".mha", ".mhd"])
+def test_a_file_that_lacks_its_end_is_named(tmp_path, nifti, ending, compressed):
+    sitk.WriteImage(sitk.ReadImage(nifti), scan := tmp_path / f"a{ending}", compressed)
+    data = files.source_files(scan)[-1]
+    data.write_bytes(data.read_bytes()[:-30])
+    with pytest.raises(UserError, match=r"Cannot read .*a\."):
+        read_image([scan])
