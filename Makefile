@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEER := runs/nnunet
+DATA ?= ../shared/data
 
-.PHONY: demo test lint bundles
+.PHONY: demo test lint bundles bench gpu
 
 demo: $(INSTALLED)
 	$(BIN)/phtrans demo
@@ -18,6 +20,18 @@ lint: $(INSTALLED)
 
 bundles: $(INSTALLED)
 	$(BIN)/python -c "from phtrans_monai.bundle.writer import write_shipped_bundles; write_shipped_bundles('bundles')"
+
+bench: $(INSTALLED) $(PEER)/.installed
+	$(BIN)/python benchmarks/speed.py $(DATA) $(PEER)/bin/python $(FLAGS)
+
+gpu: $(INSTALLED)
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python benchmarks/gpu.py
+
+$(PEER)/.installed:
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/pip install --quiet torch==2.13.0 nnunetv2==2.8.1
+	touch $@
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -25,6 +25,11 @@ Bundle = Annotated[Path, Argument(help="The bundle's folder.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")]
 Fold = Annotated[int | None, Option(help="One of five folds, 0 to 4, with weights in models/fold_K.")]
+Data = Annotated[Path, Argument(help="A folder of labelled scans.")]
+OtherData = Annotated[Path | None, Option(help="The labelled scans, if not where the bundle expects them.")]
+SplitFile = Annotated[Path | None, Option(help="Your own split, or nnU-Net's splits_final.json.")]
+Patients = Annotated[str | None, Option(help="A pattern or a CSV table that tells each case's patient.")]
+IgnoreLabel = Annotated[int | None, Option(help="The label value of voxels that nobody labelled.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="ID=VALUE", help="Set any config id. Repeatable.")]
 
 
@@ -35,11 +40,17 @@ def demo(output: Output = Path("demo"), minutes: Annotated[float, Option(help="T
 
 
 @app.command()
+def check(data: Data, output: Output = Path("check"), split_file: SplitFile = None, patients: Patients = None) -> None:
+    """List every problem of every file, and draw a contact sheet of the labels."""
+    api.check(data, output, split_file=split_file, patients=patients)
+
+
+@app.command()
 def plan(
-    data: Annotated[Path, Argument(help="A folder of labelled scans.")],
+    data: Data,
     output: Output,
     network: Annotated[
-        str | None, Option(help="phtrans (default), swin_unet, biunet, axial_transunet or pdau_net.")
+        str | None, Option(help="phtrans (default), swin_unet, biunet, axial_transunet, pdau_net or unet.")
     ] = None,
     dims: Annotated[int | None, Option(help="3, or 2 to work slice by slice.")] = None,
     minutes: Annotated[float | None, Option(help="Training time to size for: 30 on a CPU, 240 on a GPU.")] = None,
@@ -49,9 +60,18 @@ def plan(
     test_fraction: Annotated[
         float | None, Option(help="Patients to keep for testing, if the data set has none.")
     ] = None,
+    split_file: SplitFile = None,
+    patients: Patients = None,
+    ignore_label: IgnoreLabel = None,
 ) -> None:
     """Measure a data set, and write a bundle that suits it and this machine."""
-    api.plan(data, output, network, dims, minutes, device or "auto", pretrained, recipe, test_fraction)
+    cases = {
+        "test_fraction": test_fraction,
+        "split_file": split_file,
+        "patients": patients,
+        "ignore_label": ignore_label,
+    }
+    api.plan(data, output, network, dims, minutes, device or "auto", pretrained, recipe, **cases)
 
 
 @app.command()
@@ -60,7 +80,7 @@ def train(
     minutes: Annotated[float | None, Option(help="Wall time for the whole command, across resumes.")] = None,
     epochs: Annotated[int | None, Option(help="A fixed length instead, which makes the run repeatable.")] = None,
     fold: Fold = None,
-    data: Annotated[Path | None, Option(help="The labelled scans, if not where the bundle expects them.")] = None,
+    data: OtherData = None,
     init_from: Annotated[Path | None, Option(help="Fine-tune the network of this trained bundle.")] = None,
     device: Device = None,
     settings: Settings = None,
@@ -72,19 +92,43 @@ def train(
 
 
 @app.command()
+def cross_validate(
+    bundle: Bundle,
+    minutes: Annotated[float | None, Option(help="Training time for each fold.")] = None,
+    epochs: Annotated[int | None, Option(help="A fixed length for each fold instead.")] = None,
+    data: OtherData = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Instead of eval/cross_validation.")] = None,
+    device: Device = None,
+    settings: Settings = None,
+) -> None:
+    """Train or resume five folds, and score each case with the fold that held it out."""
+    flags = {"minutes": minutes, "epochs": epochs, "dataset_dir": data, "output_dir": output, "device": device}
+    api.cross_validate(bundle, **flags | _parsed(settings))
+
+
+@app.command()
 def predict(
     bundle: Bundle,
     inputs: Annotated[list[Path], Argument(help="Scans, or folders of scans.")],
     output: Output,
+    fast: Annotated[bool, Option("--fast", help="Overlap the windows less, for a sliver of accuracy.")] = False,
     mirror: Annotated[bool, Option("--mirror", help="Average over mirrored copies; up to 8 times slower.")] = False,
     fold: Fold = None,
+    all_folds: Annotated[bool, Option("--all-folds", help="Average the bundle's folds.")] = False,
+    ensemble: Annotated[list[Path] | None, Option(help="Average with this bundle too. Repeatable.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write them, as NIfTI.")] = False,
+    volumes: Annotated[bool, Option("--volumes", help="Also write each label's volume to volumes.csv.")] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Also draw each mask over its scan.")] = False,
+    slicer: Annotated[bool, Option("--slicer", help="Also write 3D Slicer segmentations.")] = False,
+    redo: Annotated[bool, Option("--redo", help="Replace earlier masks, even those that are up to date.")] = False,
     device: Device = None,
     settings: Settings = None,
 ) -> None:
     """Segment scans. Each mask gets its scan's name, grid and header."""
-    api.predict(
-        bundle, inputs, output, **{"mirror": mirror or None, "fold": fold, "device": device, **_parsed(settings)}
-    )
+    flags = {"fast": fast, "mirror": mirror, "all_folds": all_folds, "ensemble": ensemble, "redo": redo}
+    flags |= {"probabilities": probabilities, "volumes": volumes, "overlay": overlay, "slicer": slicer}
+    given = {key: value for key, value in flags.items() if value}
+    api.predict(bundle, inputs, output, **{"fold": fold, "device": device, **given, **_parsed(settings)})
 
 
 @app.command()
@@ -97,8 +141,29 @@ def evaluate(
     tolerance: Annotated[float, Option(help="Of surface Dice, in the convention's unit.")] = 1.0,
 ) -> None:
     """Score masks: Dice, IoU, HD95 and surface Dice for each case and label."""
-    labels, regions = (api.labels_of(bundle), api.regions_of(bundle)) if bundle else (None, None)
-    api.score_folder(predictions, truth, output, labels, convention, tolerance, regions=regions)
+    api.evaluate(predictions, truth, output, bundle, convention=convention, tolerance=tolerance)
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, Argument(help="A run's metrics.json, or its folder.")],
+    second: Annotated[Path, Argument(help="The run to compare with it, on the same cases.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="A folder for the JSON and CSV.")] = None,
+) -> None:
+    """Compare two runs, with confidence intervals of the difference."""
+    api.compare(first, second, output)
+
+
+@app.command()
+def export(
+    bundle: Bundle,
+    output: Output,
+    fold: Fold = None,
+    name: Annotated[str | None, Option(help="Of the exported folder and zip. By default the bundle's.")] = None,
+    url: Annotated[str | None, Option(help="Where that folder will be published, for large_files.yml.")] = None,
+) -> None:
+    """Write a self-contained bundle for the Model Zoo, with TorchScript, ONNX and a model card."""
+    api.export(bundle, output, fold, url, name)
 
 
 @app.command()

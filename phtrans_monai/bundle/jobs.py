@@ -1,7 +1,8 @@
 """Training and prediction from Python. They run the bundle's own configs, as `monai.bundle run` does."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +27,29 @@ def predict(
     _run(config_path(bundle, "inference"), {"dataset_dir": paths, "output_dir": Path(output), **overrides})
 
 
-def _run(config: Path, overrides: dict[str, Any]) -> None:
+def initialised(config: Path, overrides: dict[str, Any]) -> ConfigWorkflow:
     logging.getLogger("monai.bundle.workflows").setLevel(logging.WARNING)
     try:
         workflow = ConfigWorkflow(str(config), **{key: value for key, value in overrides.items() if value is not None})
     except (KeyError, IndexError, ValueError) as error:
         raise UserError(f"{config} lacks a part that one of {', '.join(overrides)} names ({error}).") from error
+    workflow.initialize()
+    return workflow
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise a UserError itself, without the errors that MONAI wraps around it."""
     try:
-        workflow.initialize()
-        workflow.run()
-        workflow.finalize()
+        yield
     except Exception as error:
         if cause := user_error_in(error):
             raise cause from cause.__cause__
         raise
+
+
+def _run(config: Path, overrides: dict[str, Any]) -> None:
+    with plain_errors():
+        workflow = initialised(config, overrides)
+        workflow.run()
+        workflow.finalize()

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monai.bundle import ConfigParser
 
 from ..base.errors import UserError
 from ..datasets.cases import Case
+from ..images.files import is_picture, read_grid
 from ..planning.fingerprint import fingerprint
 from ..training.record import RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
@@ -48,13 +50,24 @@ def measured(intensity: list[dict[str, Any]], cases: Sequence[Case], ignore: int
     return [prints.statistics(index) | rule if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
 
 
+def spacing_range(cases: Sequence[Case]) -> list[list[float]] | None:
+    """The finest and the coarsest spacings of volumes, each sorted by size."""
+    spacings = [np.sort(read_grid(case.images[0]).spacing) for case in cases if not is_picture(case.images[0])]
+    return np.round([np.min(spacings, axis=0), np.max(spacings, axis=0)], 4).tolist() if spacings else None
+
+
 def make_record(parser: ConfigParser, defaults: dict[str, Any], cases: str | None) -> Record:
     """Record `MODEL_KEYS` and every key that they refer to."""
-    keys = [key for key in MODEL_KEYS if key in parser]
-    for key in keys:  # the list grows on the way
-        keys += sorted(references(parser[key]) & parser.get().keys() - {*keys, *FREE_KEYS})
+    keys = with_references(parser, MODEL_KEYS, FREE_KEYS)
     model = {key: plain(parser[key]) for key in keys}
     return Record(model, {key: defaults[key] for key in keys if defaults.get(key, model[key]) != model[key]}, cases)
+
+
+def with_references(parser: ConfigParser, start: Sequence[str], without: Sequence[str]) -> list[str]:
+    keys = [key for key in start if key in parser]
+    for key in keys:  # the list grows on the way
+        keys += sorted(references(parser[key]) & parser.get().keys() - {*keys, *without})
+    return keys
 
 
 def plain(value: Any) -> Any:

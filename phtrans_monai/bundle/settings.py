@@ -59,7 +59,7 @@ def plan_settings(plan: Plan, facts: Settings, prints: Fingerprint) -> Settings:
 
 def recipe_settings(recipe: Settings, facts: Settings, prints: Fingerprint) -> Settings:
     """A paper's network, patch and training, with the labels of other data and, for volumes, their scale."""
-    if prints.pictures != ("preprocessing#transforms#4#antialias" in recipe):
+    if prints.pictures != ("preprocessing#transforms#5#antialias" in recipe):
         kind = "pictures" if prints.pictures else "volumes"
         raise UserError(f"This recipe is not for {kind}. Choose another, or plan its network with `--network`.")
     description = f"The recipe of {recipe['about']['name']}, applied to other data."

@@ -2,27 +2,77 @@
 
 from pathlib import Path
 
+from monai.bundle import ConfigParser
+from monai.utils import ensure_tuple
+
 from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
 from ..evaluation.metrics import convention_named
-from ..training.record import Record
+from ..inference.stamps import digest
+from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
-from .flags import checked_parser, running_workflow
-from .resolve import difference, plain, trained_record
+from .flags import FOLDERS, as_path, checked_parser, running_workflow
+from .resolve import difference, plain, trained_record, with_references
+from .segmenter import Segmenter
+
+STAMPED = ("network_def", "preprocessing", "inferer", "postprocessing", "extras")
+UNSTAMPED = ("output_dir", "models_dir", "device", "members", *FOLDERS)
+SHARED = ("device", "amp", "fast", "mirror", "overlap", "skip_air", "compile")  # by all models of an ensemble
 
 
 def prepare_prediction() -> None:
     parser = checked_parser()
+    folds = _choose_folds(parser)
     folder = Path(parser.get_parsed_content("models_dir"))
+    record = _take_up_record(parser, folder)
+    members = [_member(parser, parser["bundle_root"], fold) for fold in folds]
+    for bundle in map(as_path, ensure_tuple(parser["ensemble"])):
+        members += [first := _member(parser, bundle, None), *first.setting("members")]
+    if parser["keep_largest"] is None:  # only what is safe for every model
+        others = [member.setting("keep_largest") for member in members]
+        parser["keep_largest"] = [group for group in record.keep_largest if all(group in other for other in others)]
+    settings = [(key, parser[key]) for key in with_references(parser, STAMPED, UNSTAMPED)]
+    weights = [folder / WEIGHTS, folder / "finder" / WEIGHTS]
+    stamp = digest(weights, repr([settings, *(member.setting("stamp") for member in members)]))
+    parser.update({"members": members, "stamp": stamp})
+
+
+def prepare_evaluation() -> None:
+    prepare_prediction()
+    value = running_workflow().parser.get_parsed_content
+    convention_named(value("convention"))
+    dataset = value("cases")
+    if value("members") and not dataset.having("test"):
+        raise UserError("An ensemble has trained on the validation cases, and there are no test cases. Give a `fold`.")
+    has_tests = read_dataset(Path(value("dataset_dir"))).having("test")
+    if not has_tests and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
+        raise UserError(
+            f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
+            "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
+        )
+
+
+def _choose_folds(parser: ConfigParser) -> list[int]:
+    """With `all_folds`, or in a bundle that has only folds, the first becomes `fold`. Returns the others."""
+    folder = Path(parser.get_parsed_content("models_dir"))
+    folds = sorted(int(path.parent.name.removeprefix("fold_")) for path in folder.glob(f"fold_[0-9]*/{WEIGHTS}"))
+    if parser["all_folds"] and not folds:
+        raise UserError(f"{folder} holds no folds. Train them with `phtrans cross-validate`, and give no `fold`.")
+    if not folds or ((folder / WEIGHTS).exists() and not parser["all_folds"]):
+        return []
+    say(f"Using the mean of fold(s) {', '.join(map(str, folds))} in {folder}.")
+    parser["fold"] = folds[0]
+    return folds[1:]
+
+
+def _take_up_record(parser: ConfigParser, folder: Path) -> Record:
     record = trained_record(folder)
     for key, trained in record.model.items():
         if key not in parser or (key in record.replaces and plain(parser[key]) == record.replaces[key]):
             parser[key] = trained
         elif change := difference(key, parser[key], trained):
             raise UserError(f"{change} in {folder}. They are useless with another: undo that change.")
-    if parser["keep_largest"] is None:
-        parser["keep_largest"] = record.keep_largest
     if any(map(needs_statistics, parser.get_parsed_content("intensity"))):
         raise UserError(
             f"The weights in {folder} were imported without the intensity statistics of their training data. "
@@ -32,16 +82,14 @@ def prepare_prediction() -> None:
         raise UserError("This model was trained without mirroring, so `mirror` would harm its masks. Leave it out.")
     if not record.finished:
         say(f"The training in {folder} has not finished, so these are interim weights.")
+    return record
 
 
-def prepare_evaluation() -> None:
-    prepare_prediction()
-    value = running_workflow().parser.get_parsed_content
-    convention_named(value("convention"))
-    dataset = value("cases")
-    has_tests = read_dataset(Path(value("dataset_dir"))).having("test")
-    if not has_tests and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
+def _member(parser: ConfigParser, bundle: Path, fold: int | None) -> Segmenter:
+    value = parser.get_parsed_content
+    member = Segmenter(bundle, fold=fold, **{key: value(key) for key in SHARED})
+    if any(member.setting(key) != value(key) for key in ("labels", "regions")):
         raise UserError(
-            f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
-            "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
+            f"An ensemble needs the same labels throughout. {bundle} has {member.labels}, unlike the first."
         )
+    return member

@@ -1,35 +1,54 @@
 """Finding the scans to segment, and naming their masks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from os.path import commonpath
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..images.files import ENDINGS, is_picture, is_prediction, split_ending
+from ..images.files import ENDINGS, is_picture, is_scan, mask_name, read_stamp, split_ending
 from .cases import CHANNEL, LABEL_ENDING, image_files
 from .layouts import LABEL_FOLDERS
 
 Location = str | Path
 
+EXTRAS = {  # further results, relative to the folder of masks
+    "probabilities": "probabilities/{}.nii.gz",
+    "overlay": "overlays/{}.png",
+    "slicer": "slicer/{}.seg.nrrd",
+    "volumes": "volumes.csv",
+    "cup_to_disc": "cup_to_disc.csv",
+}
 
-def find_scans(inputs: Location | Sequence[Location], output_dir: Location, channels: int) -> list[dict[str, object]]:
-    """One {"image": its files, "output": its mask} for each scan in the given files and folders."""
-    output = Path(output_dir)
+
+def find_scans(
+    inputs: Location | Sequence[Location], output_dir: Location, channels: int, extras: Mapping[str, bool] | None = None
+) -> list[dict[str, object]]:
+    """For each scan in the given files and folders, its "image" files, its "output" and the kinds of its "extras"."""
+    output, kinds = Path(output_dir), [kind for kind, wanted in (extras or {}).items() if wanted]
     places = [inputs] if isinstance(inputs, Location) else inputs
-    files = list(dict.fromkeys(file.absolute() for place in places for file in _files(Path(place), output)))
-    protected = {file.resolve() for file in files}
-    scans: dict[Path, list[Path]] = {}
-    for name, paths in _grouped(files, channels):
-        mask = output / (Path(name).with_suffix(".png") if is_picture(paths[0]) else name)
-        if mask in scans:
-            raise UserError(
-                f"{scans[mask][0]} and {paths[0]} would both be written to {mask}. "
-                "Segment them into separate output folders."
-            )
-        if mask.resolve() in protected or (mask.exists() and not is_prediction(mask)):
-            raise UserError(f"A mask would overwrite {mask}, which is no earlier prediction. Choose another folder.")
-        scans[mask] = paths
-    return [{"image": [str(path) for path in paths], "output": str(mask)} for mask, paths in scans.items()]
+    files = {file.resolve(): file.absolute() for place in places for file in _files(Path(place), output)}
+    scans = {output / name: paths for name, paths in _distinct(_grouped(files.values(), channels)).items()}
+    for mask in scans:
+        marked = [extra_path(mask, kind, case_name(mask)) for kind in kinds if kind in ("probabilities", "slicer")]
+        for path in (mask, *marked):
+            if path.resolve() in files or (path.exists() and read_stamp(path) is None):
+                raise UserError(
+                    f"A result would overwrite {path}, which is no earlier prediction. Choose another folder."
+                )
+    return [{"image": list(map(str, paths)), "output": str(mask), "extras": kinds} for mask, paths in scans.items()]
+
+
+def case_name(mask: Path, frame: int | None = None) -> str:
+    return split_ending(mask)[0] + (f"_frame{frame:02}" if frame else "")
+
+
+def extra_path(mask: Path, kind: str, name: str) -> Path:
+    return mask.parent / EXTRAS[kind].format(name)
+
+
+def has_extras(mask: Path, kinds: Iterable[str]) -> bool:
+    return all(any(extra_path(mask, kind, case_name(mask, frame)).exists() for frame in (None, 1)) for kind in kinds)
 
 
 def _files(place: Path, output: Path) -> list[Path]:
@@ -45,11 +64,11 @@ def _files(place: Path, output: Path) -> list[Path]:
             and not (inside and output.resolve() in path.resolve().parents)
         ]
     elif place.exists():
-        files = [place] if split_ending(place)[1] else []
+        files = [place] if is_scan(place) else []
     else:
         raise UserError(f"There is no file or folder at {place}.")
     if not files:
-        raise UserError(f"No scans at {place}. Looked for files ending in {', '.join(ENDINGS)}.")
+        raise UserError(f"No scans at {place}. Looked for DICOM series, and for files ending in {', '.join(ENDINGS)}.")
     return files
 
 
@@ -62,6 +81,23 @@ def _grouped(files: Iterable[Path], channels: int) -> Iterable[tuple[str, list[P
     for (_, stem, ending), paths in groups.items():
         count = channels // 3 if is_picture(paths[0]) else channels
         if [path.name for path in paths] == [f"{stem}_{index:04}{ending}" for index in range(count)]:
-            yield stem + ending, paths
+            yield stem + split_ending(Path(mask_name(paths[0])))[1], paths
         else:
-            yield from ((path.name, [path]) for path in paths)
+            yield from ((mask_name(path), [path]) for path in paths)
+
+
+def _distinct(scans: Iterable[tuple[str, list[Path]]]) -> dict[str, list[Path]]:
+    """Namesakes take the folders that tell them apart into their names: a/ct.nii and b/ct.nii give a_ct and b_ct."""
+    namesakes = defaultdict(list)
+    for name, paths in scans:
+        namesakes[case_name(Path(name)).casefold()].append((name, paths))
+    result: dict[str, tuple[str, list[Path]]] = {}
+    for group in namesakes.values():
+        shared = commonpath([paths[0].parent for _, paths in group])
+        for name, paths in group:
+            full = "_".join([*paths[0].parent.relative_to(shared).parts, name])
+            if (first := result.setdefault(case_name(Path(full)).casefold(), (full, paths))[1]) is not paths:
+                raise UserError(
+                    f"The results of {first[0]} and {paths[0]} would have one name. Segment them into separate folders."
+                )
+    return dict(result.values())

@@ -23,8 +23,11 @@ THREE_OF_FOUR = 160
 
 
 def read_image(path: Path) -> Volume:
-    """Red, green and blue from 0 to 255. Grey is repeated, and alpha is dropped."""
-    pixels = _pixels(path, palette=False)
+    return from_pixels(_pixels(path, palette=False))
+
+
+def from_pixels(pixels: np.ndarray) -> Volume:
+    """(rows, columns, 1 or 3) as red, green and blue from 0 to 255."""
     scale = 255 / 65535 if pixels.dtype == np.uint16 else 1
     return _volume(np.multiply(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), scale, dtype=np.float32))
 

@@ -1,90 +1,73 @@
-"""The steps from logits to a mask on disk, as MONAI dictionary transforms on "pred"."""
+"""The steps from logits to labels, as MONAI dictionary transforms on "pred". Labels have a channel for each frame."""
 
-import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Transform
 
-from ..base.files import literal, write_csv
-from ..datasets.scans import find_scans
-from ..images.files import write_labels
-from ..images.geometry import Grid
-from ..transforms.preprocessing import Sample
-from ..transforms.restore import restore
+from ..images.geometry import Grid, Volume
+from ..transforms.preprocessing import Sample, Step, as_volume, load
+from ..transforms.restore import Prediction, likeliest, mean_probabilities, restore
 from .components import keep_largest, solid_regions
-from .ratios import RATIOS, cup_to_disc
 
 
 @dataclass
-class Restored(Transform):
-    """Turn logits on the grid of "image" into label `values` on the grid that the scan was loaded with."""
+class Restored(Step):
+    """Turn logits on the grid of "image" into label `values` on the grid that the scan was loaded with.
+
+    Args:
+        ensemble: Further models, each a function from the scan to its logits. All probabilities are averaged.
+        probabilities: Keep them too, under "probabilities": an array of (outputs, *grid) for each frame.
+    """
 
     values: Sequence[int]
+    ensemble: Sequence[Callable[[Volume], Prediction]] = ()
+    probabilities: bool = False
 
     def __call__(self, data: Sample) -> Sample:
-        image = data["image"]
+        image, logits = data["image"], data["pred"].as_subclass(torch.Tensor)
         scan = Grid(tuple(map(int, image.meta["spatial_shape"])), np.asarray(image.meta["original_affine"]))
-        labels = restore(data["pred"].as_subclass(torch.Tensor), image.affine.numpy(), scan, self.values)
-        return {**data, "pred": MetaTensor(torch.from_numpy(labels)[None], torch.from_numpy(scan.affine))}
+        frames = [(frame, image.affine.numpy()) for frame in (logits if logits.ndim == 5 else [logits])]
+        if not (self.ensemble or self.probabilities):
+            return _labelled(data, [restore(*frame, scan, self.values) for frame in frames], scan.affine)
+        sources = np.split(load(data["source"]).data, len(frames)) if self.ensemble else []
+        maps = []
+        for index, frame in enumerate(frames):
+            others = [partial(model, Volume(sources[index], scan.affine)) for model in self.ensemble]
+            maps.append(mean_probabilities([lambda own=frame: own, *others], scan, len(self.values)))  # type: ignore[list-item]
+        labels = [likeliest(frame, self.values) for frame in maps]
+        return _labelled({**data, "probabilities": maps}, labels, scan.affine)
 
 
 @dataclass
-class KeepLargestd(Transform):
+class KeepLargestd(Step):
     """Keep the largest component of each group of label values."""
 
     groups: Sequence[Sequence[int]] | None
 
     def __call__(self, data: Sample) -> Sample:
-        return _relabelled(data, keep_largest(_labels(data), self.groups)) if self.groups else data
+        return _changed(data, partial(keep_largest, groups=self.groups)) if self.groups else data
 
 
 @dataclass
-class SolidRegionsd(Transform):
+class SolidRegionsd(Step):
     """Keep the largest component of each of a picture's `regions`, and fill its holes."""
 
     values: Sequence[int]
     regions: Sequence[Sequence[int]]
 
     def __call__(self, data: Sample) -> Sample:
-        return _relabelled(data, solid_regions(_labels(data), self.values[1:], self.regions))
+        return _changed(data, partial(solid_regions, values=self.values[1:], regions=self.regions))
 
 
-@dataclass
-class SaveImaged(Transform):
-    """Write the labels under the scan's own header, to the sample's "output" or else under the scan's name."""
-
-    output_dir: str | Path
-
-    def __call__(self, data: Sample) -> Sample:
-        scan = Path(data["image"].meta["filename_or_obj"])
-        path = data.get("output") or find_scans(scan, self.output_dir, channels=1)[0]["output"]
-        write_labels(Path(str(path)), _labels(data), like=scan)
-        return data
+def _changed(data: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:
+    labels = as_volume(data["pred"])
+    return _labelled(data, [change(frame) for frame in labels.data], labels.affine)
 
 
-@dataclass
-class SaveRatiosd(Transform):
-    """Enter the picture's cup-to-disc ratios in `cup_to_disc.csv`. The cup has the last of `values`."""
-
-    output_dir: str | Path
-    values: Sequence[int]
-
-    def __call__(self, data: Sample) -> Sample:
-        path, name = Path(self.output_dir, "cup_to_disc.csv"), Path(data["image"].meta["filename_or_obj"]).stem
-        earlier = list(csv.reader(path.read_text("utf-8-sig").splitlines()))[1:] if path.exists() else []
-        row = [name, *cup_to_disc(_labels(data), self.values[-1]).values()]
-        write_csv(path, [["case", *RATIOS], *(other for other in earlier if other[:1] != [literal(name)]), row])
-        return data
-
-
-def _labels(data: Sample) -> np.ndarray:
-    return data["pred"].as_tensor().numpy()[0]
-
-
-def _relabelled(data: Sample, labels: np.ndarray) -> Sample:
-    return {**data, "pred": MetaTensor(torch.from_numpy(labels)[None], data["pred"].affine)}
+def _labelled(data: Sample, frames: Sequence[np.ndarray], affine: np.ndarray) -> Sample:
+    labels = np.stack(frames) if len(frames) > 1 else frames[0][None]
+    return {**data, "pred": MetaTensor(torch.from_numpy(labels), torch.from_numpy(affine))}

@@ -64,7 +64,8 @@ class Fingerprint:
         low, high, mean, std = (
             float(f"{value:.6g}") for value in (*np.percentile(samples, [0.5, 99.5]), samples.mean(), samples.std())
         )
-        return {"clip": [low, high], "mean": mean, "std": std, "labels_in_body": self.in_body}
+        lowest = round(np.median([case.lowest[channel] for case in self.cases]))
+        return {"clip": [low, high], "mean": mean, "std": std, "lowest": lowest, "labels_in_body": self.in_body}
 
     def intensity(self) -> list[dict[str, Any]]:
         """A channel is CT if the data set says so or, failing that, if most of its scans reach down to air in HU."""
@@ -99,12 +100,11 @@ def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = (), ignore: i
 
 
 def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CasePrint:
-    labels = read_labels(case.label)
     if is_picture(case.label):  # its pixels would not change the plan, and are slow to decode
+        labels = read_labels(case.label)
         image = Volume(np.broadcast_to(np.True_, (3 * len(case.images), *labels.grid.shape)), labels.affine)
     else:
-        image = read_image(case.images)
-        labels = labels.aligned(image.grid, case.label, case.images[0])
+        image, labels = case.read()
     if ignore is not None:
         labels = Volume(labels.data * (labels.data != ignore), labels.affine)
     image, labels = (volume.oriented(AXES, coarsest_first) for volume in (image, labels))

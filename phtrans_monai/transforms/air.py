@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from monai.transforms import Transform
 from scipy import ndimage
 
 from ..images.geometry import Box, Volume, bounding_box
-from .preprocessing import Sample, as_volume, change_both
+from .preprocessing import Sample, Step, as_volume, change_both
 
 TISSUE = -500  # HU
 STEP = 3.0  # mm between the samples that find the body. What is under three of them wide, like the table, is left out.
@@ -17,7 +16,7 @@ MARGIN = 15.0  # mm
 
 
 @dataclass
-class CropAird(Transform):
+class CropAird(Step):
     """Crop a scan to the box around the body, but to no less than `patch_size` at `spacing`.
 
     It needs `labels_in_body` in every channel's `intensity`. Scans with labels and axes without a spacing stay whole.

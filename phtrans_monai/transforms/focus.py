@@ -3,37 +3,35 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from monai.transforms import Transform
 from nibabel.affines import apply_affine
 from skimage.color import lab2rgb, rgb2lab
 from skimage.exposure import equalize_adapthist
 
-from ..images.geometry import Volume
-from .preprocessing import Sample, as_tensor, as_volume, change_both
+from ..images.geometry import IGNORED, Volume
+from .preprocessing import Sample, Step, as_tensor, as_volume, change_both
 
 
 @dataclass
-class CropAroundd(Transform):
+class CropAroundd(Step):
     """Cut `size` × `size` pixels around the labels' centroid or, without labels, the point that `locate` gives."""
 
     size: int
-    locate: Callable[[Path], np.ndarray]
+    locate: Callable[[Volume], np.ndarray]
 
     def __call__(self, data: Sample) -> Sample:
         image = as_volume(data["image"])
         if "label" in data:
-            centre = centroid(as_volume(data["label"]).data[0] > 0)
+            centre = centroid(np.isin(as_volume(data["label"]).data[0], (0, IGNORED), invert=True))
         else:
-            centre = apply_affine(np.linalg.inv(image.affine), self.locate(Path(data["image"].meta["filename_or_obj"])))
+            centre = apply_affine(np.linalg.inv(image.affine), self.locate(image))
         corner = np.array([0, *np.rint(centre[1:] - (self.size - 1) / 2)], int)
         return change_both(data, lambda volume: volume.cut(corner, [volume.grid.shape[0], self.size, self.size]))
 
 
 @dataclass
-class Claheed(Transform):
+class Claheed(Step):
     """Equalise the lightness of an RGB picture in `tiles` × `tiles` parts, with OpenCV's meaning of `clip_limit`."""
 
     clip_limit: float = 2.0

@@ -7,19 +7,20 @@ stays true, so that the way back can be worked out from the affine alone.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Transform
+from monai.transforms import MapTransform
 from monai.utils import ensure_tuple
 from torch.nn import functional
 
 from ..base.errors import UserError
 from ..base.progress import listing
-from ..images.files import LARGEST_LABEL, read_image, read_labels
+from ..images.files import LARGEST_LABEL, is_picture, read_image, read_labels_on
 from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, nonzero_box, times
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
@@ -27,11 +28,18 @@ from .resample import resize_image, resize_labels, spline_orders
 Sample = Mapping[str, Any]
 
 
-@dataclass
-class LoadImaged(Transform):
-    """Read "image" (a path, or one for each channel) and "label", whose `values` become the classes 0, 1, 2, …
+class Step(MapTransform):
+    """A dictionary transform with fixed keys. MONAI Deploy passes dictionaries only to a `MapTransform`."""
 
-    Label values in `as_background` become class 0, and the value `ignore` becomes the class `IGNORED`.
+    keys = ("image",)
+
+
+@dataclass
+class LoadImaged(Step):
+    """Read "image" (a path, one for each channel, or a Volume) and "label", whose `values` become classes 0, 1, 2, …
+
+    Label values in `as_background` become class 0, and the value `ignore` becomes the class `IGNORED`. For a model of
+    one channel, the frames of a 4D scan pass through preprocessing as channels, and "is_series" is set.
     """
 
     channels: int
@@ -40,19 +48,19 @@ class LoadImaged(Transform):
     ignore: int | None = None
 
     def __call__(self, data: Sample) -> Sample:
-        paths = [Path(path) for path in ensure_tuple(data["image"])]
-        image = read_image(paths)
-        if len(image.data) != self.channels:
+        given = data["image"]
+        source = given if isinstance(given, Volume) else [Path(path) for path in ensure_tuple(given)]
+        image, name = load(source), Path("The image") if isinstance(source, Volume) else source[0]
+        is_series = self.channels == 1 < len(image.data) and "label" not in data and not is_picture(name)
+        if len(image.data) != self.channels and not is_series:
             raise UserError(
-                f"{paths[0]} has {len(image.data)} channel(s) or frame(s), but the model takes {self.channels}. "
-                "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and frames as one file each."
+                f"{name} has {len(image.data)} channel(s) or frame(s), but the model takes {self.channels}. "
+                "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and labelled frames as one file each."
             )
-        meta = {"filename_or_obj": str(paths[0]), "original_affine": image.affine, "spatial_shape": image.grid.shape}
-        loaded = {"image": as_tensor(image, meta)}
+        loaded = {"image": _loaded(image, name), "source": source, "is_series": is_series}
         if "label" in data:
-            path = Path(data["label"])
-            labels = read_labels(path).aligned(image.grid, path, paths[0])
-            loaded["label"] = as_tensor(Volume(self._classes(labels.data, path), labels.affine), meta)
+            labels = read_labels_on(path := Path(data["label"]), image.grid, name)
+            loaded["label"] = _loaded(Volume(self._classes(labels.data, path), labels.affine), name)
         return {**data, **loaded}
 
     def _classes(self, labels: np.ndarray, path: Path) -> np.ndarray:
@@ -72,18 +80,19 @@ class LoadImaged(Transform):
 
 
 @dataclass
-class Reorientd(Transform):
+class Reorientd(Step):
     """Turn the axes to point to `axes`; see `Volume.oriented`."""
 
     axes: str
     coarsest_first: bool = False
 
     def __call__(self, data: Sample) -> Sample:
+        data = {**data, "image": _from_host(data["image"])}
         return change_both(data, lambda volume: volume.oriented(self.axes, self.coarsest_first))
 
 
 @dataclass
-class CropNonzerod(Transform):
+class CropNonzerod(Step):
     """Cut away the margin in which every channel is zero."""
 
     def __call__(self, data: Sample) -> Sample:
@@ -92,7 +101,7 @@ class CropNonzerod(Transform):
 
 
 @dataclass
-class Resampled(Transform):
+class Resampled(Step):
     """Resize to `spacing` in mm or, on axes where it is given, to `size`. An axis with neither stays as it is.
 
     Images take a cubic spline and labels a linear one. Across thick slices both take the nearest slice. With
@@ -129,15 +138,19 @@ class Resampled(Transform):
 
 
 @dataclass
-class Normalised(Transform):
+class Normalised(Step):
     """Scale each channel by its entry in `intensity`; see `normalise`."""
 
     intensity: Sequence[Mapping[str, Any]]
 
     def __call__(self, data: Sample) -> Sample:
         image = data["image"]
-        channels = [normalise(*pair) for pair in zip(image.as_tensor(), self.intensity, strict=True)]
+        channels = [normalise(*pair) for pair in zip(image.as_tensor(), cycle(self.intensity))]
         return {**data, "image": MetaTensor(torch.stack(channels), meta=dict(image.meta))}
+
+
+def load(source: Volume | Sequence[Path]) -> Volume:
+    return source if isinstance(source, Volume) else read_image(source)
 
 
 def grid_of(tensor: MetaTensor) -> Grid:
@@ -156,3 +169,21 @@ def as_tensor(volume: Volume, meta: Mapping[str, Any]) -> MetaTensor:
 def change_both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
     keys = data.keys() & {"image", "label"}
     return {**data, **{key: as_tensor(change(as_volume(data[key])), data[key].meta) for key in keys}}
+
+
+def _loaded(volume: Volume, name: object) -> MetaTensor:
+    meta = {"filename_or_obj": str(name), "original_affine": volume.affine, "spatial_shape": volume.grid.shape}
+    return as_tensor(volume, meta)
+
+
+def _from_host(image: MetaTensor) -> MetaTensor:
+    """An image that an application loaded, as `LoadImaged` would have given it. MONAI's loaders name a channel axis."""
+    if "original_channel_dim" not in image.meta:
+        return image
+    array, meta = image.as_tensor().float().cpu().numpy(), image.meta
+    if array.ndim == 3:
+        array = array[None]
+    elif array.shape[1:] != tuple(map(int, meta.get("spatial_shape", ()))) and meta["original_channel_dim"] in (-1, 3):
+        array = np.moveaxis(array, -1, 0)
+    affine = np.asarray(meta.get("original_affine", image.affine), float)
+    return _loaded(Volume(array, affine), meta.get("filename_or_obj", "The image"))

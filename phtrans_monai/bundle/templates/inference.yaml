@@ -1,15 +1,28 @@
 output_dir: $str(@bundle_root) + '/eval/predictions'
-overlap: 0.5
+fast: false
+overlap: $0.2 if @fast else 0.5
 mirror: false
 keep_largest: null
+compile: false
+all_folds: false
+ensemble: []
+probabilities: false
+volumes: false
+overlay: false
+slicer: false
+redo: false
+extras: {probabilities: "@probabilities", volumes: "@volumes", overlay: "@overlay", slicer: "@slicer"}
+members: []
+stamp: null
 network:
   _target_: phtrans_monai.load_network
   network: "@network_def"
   weights: $str(@models_dir) + '/model.pt'
   device: "@device"
+  compile: "@compile"
 dataset:
   _target_: Dataset
-  data: $phtrans_monai.find_scans(@dataset_dir, @output_dir, len(@intensity))
+  data: $phtrans_monai.find_scans(@dataset_dir, @output_dir, len(@intensity), @extras)
   transform: "@preprocessing"
 inferer:
   _target_: phtrans_monai.SlidingWindow
@@ -20,8 +33,12 @@ inferer:
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: phtrans_monai.Restored, values: "@label_values"}
+    - _target_: phtrans_monai.Restored
+      values: "@label_values"
+      ensemble: $[member.logits for member in @members]
+      probabilities: "@probabilities"
     - {_target_: phtrans_monai.KeepLargestd, groups: "@keep_largest"}
+    - {_target_: phtrans_monai.SaveExtrasd, labels: "@labels", regions: "@regions"}
     - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
 handlers: []
 evaluator:
@@ -32,6 +49,8 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  stamp: "@stamp"
+  redo: "@redo"
 initialize: [$phtrans_monai.prepare_prediction()]
 run: [$@evaluator.run()]
 inference: "%run"

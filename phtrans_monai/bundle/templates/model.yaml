@@ -13,6 +13,7 @@ regions: null
 ignore_label: null
 intensity: null
 spacing: null
+spacing_range: null
 patch_size: null
 mirror_axes: []
 skip_air: true
@@ -28,6 +29,7 @@ preprocessing:
     - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
     - {_target_: phtrans_monai.Reorientd, axes: SAL, coarsest_first: false}
     - {_target_: phtrans_monai.CropNonzerod}
+    - {_target_: phtrans_monai.Remarkd, intensity: "@intensity", spacing_range: "@spacing_range"}
     - _target_: phtrans_monai.CropAird
       _disabled_: $not @skip_air
       intensity: "@intensity"

@@ -1,6 +1,6 @@
 # For pictures in general: flips come from `mirror_axes`.
 preprocessing#transforms#2#_disabled_: true
-preprocessing#transforms#4#antialias: true
+preprocessing#transforms#5#antialias: true
 train#spatial#degrees: [180]
 train#spatial#rotate_prob: 0.8
 train#spatial#scale: [0.75, 1.25]

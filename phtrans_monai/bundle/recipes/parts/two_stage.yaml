@@ -10,7 +10,7 @@ added:
     models_dir: $@models_dir / 'finder'
     device: "@device"
 preprocessing#transforms:
-  - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values"}
+  - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
   - {_target_: phtrans_monai.Reorientd, axes: SAL}
   - {_target_: phtrans_monai.CropAroundd, size: "@crop_size", locate: "@finder"}
   - {_target_: phtrans_monai.Resampled, size: "$[None, *@patch_size]", antialias: true}
@@ -29,14 +29,8 @@ validate#inferer#_target_: phtrans_monai.PolarWindow
 validate#inferer#polar: "@polar"
 inferer#_target_: phtrans_monai.PolarWindow
 inferer#polar: "@polar"
-postprocessing#transforms:
-  - {_target_: phtrans_monai.Restored, values: "@label_values"}
-  - {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
-  - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
-  - _target_: phtrans_monai.SaveRatiosd
-    _disabled_: $not @cup_to_disc
-    output_dir: "@output_dir"
-    values: "@label_values"
+postprocessing#transforms#1: {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
+postprocessing#transforms#2#cup_to_disc: "@cup_to_disc"
 train run:
   - >-
     $@finder.train(@epochs, @minutes, steps_per_epoch=@steps_per_epoch if @epochs else None, dataset_dir=@dataset_dir,

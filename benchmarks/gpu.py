@@ -1,0 +1,125 @@
+"""PHTrans for BCV on one GPU, against the same network in eager mode under stock MONAI. It generates its own data."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import inputs
+import torch
+import typer
+from ignite.engine import Events
+from monai import data as monai_data
+from monai import transforms
+from torch.profiler import ProfilerActivity, profile
+
+import phtrans_monai as p
+from phtrans_monai.base.files import write_json
+from phtrans_monai.bundle.jobs import initialised
+from phtrans_monai.datasets.phantom import make_phantom, write_phantoms
+from phtrans_monai.images.geometry import Volume
+from phtrans_monai.transforms.resample import resize_image
+
+sys.path.append(str(Path(__file__).with_name("contenders")))
+import stock
+
+WARM_UP = 5  # steps, in which the network is compiled
+
+
+class Clock:
+    """Call it after each step. After the warm-up it times `steps` steps, and then profiles a fifth as many."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.total, self.count, self.times = steps, WARM_UP + steps + steps // 5 + 1, 0, []  # type: ignore[var-annotated]
+        self.profiler = profile(
+            activities=[ProfilerActivity.CUDA if torch.cuda.is_available() else ProfilerActivity.CPU]
+        )
+
+    def __call__(self) -> None:
+        self.count += 1
+        if self.count in (WARM_UP, WARM_UP + self.steps, self.total):
+            torch.get_device_module().synchronize()
+            self.times.append(time.perf_counter())
+        if self.count == WARM_UP + self.steps:
+            self.profiler.start()
+        if self.count == self.total:
+            self.profiler.stop()
+
+    def result(self) -> dict[str, float]:
+        """The share of time that the card is busy is the kernels' time for a step over the unprofiled step's."""
+        step = (self.times[1] - self.times[0]) / self.steps
+        kernels = sum(event.self_device_time_total for event in self.profiler.key_averages()) / 1e6
+        return {"steps a second": 1 / step, "busy": kernels / (self.total - WARM_UP - self.steps) / step}
+
+
+def train_ours(bundle: Path, data: Path, steps: int, settings: dict[str, Any]) -> tuple[dict[str, float], Callable]:
+    clock = Clock(steps)
+    length = {"epochs": 1, "steps_per_epoch": clock.total, "compile": settings["device"] != "cpu"}
+    workflow = initialised(bundle / "configs" / "train.json", {"dataset_dir": data, **length, **settings})
+    value = workflow.parser.get_parsed_content
+    value("train#trainer").add_event_handler(Events.ITERATION_COMPLETED, lambda: clock())
+    workflow.run()
+    return clock.result(), lambda key: value(key, lazy=key != "network_def")
+
+
+def train_stock(value: Callable, steps: int, device: str) -> dict[str, float]:
+    """From the same preprocessed cases, held in memory, with augmentation in a worker on every core."""
+    dataset, size, clock = value("train#dataset"), value("train#spatial").source_size, Clock(steps)
+    cases = [{key: dataset[index][key].clone() for key in stock.BOTH} for index in range(len(dataset))]
+    cut = [transforms.SpatialPadd(stock.BOTH, size), transforms.RandSpatialCropd(stock.BOTH, size)]
+    batch_size, steps_of = value("batch_size"), transforms.Compose([*cut, stock.augmentation(value("patch_size"))])
+    patches = monai_data.Dataset(cases * (clock.total * batch_size // len(cases) + 1), steps_of)
+    loader = monai_data.DataLoader(patches, os.cpu_count() or 1, batch_size=batch_size, pin_memory=device != "cpu")
+    network, loss = value("network_def").to(device), stock.loss_function()
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.99, nesterov=True)
+    for batch in islice(loader, clock.total):
+        image, label = (batch[key].as_tensor().to(device, non_blocking=True) for key in stock.BOTH)
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, enabled=device != "cpu"):
+            total = loss(network(image), label)
+        total.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 12)
+        optimizer.step()
+        clock()
+    return clock.result()
+
+
+def second_time(run: Callable[[], None]) -> float:
+    run()
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def main(steps: int = 50, device: str = "cuda", tiny: bool = False, output: Path = Path("runs/gpu.json")) -> None:
+    """--tiny shrinks the network and the scans, to try this script without a GPU."""
+    settings: dict[str, Any] = {"device": device}
+    if tiny:
+        settings |= {"patch_size": [16, 32, 32], "spacing": [8, 6, 6], "network_def#channels": [4, 4, 6, 6, 12, 24]}
+    with tempfile.TemporaryDirectory() as name:
+        data, bundle, scans, masks = (Path(name, part) for part in ("data", "bundle", "scans", "masks"))
+        write_phantoms(data)
+        shutil.copytree(inputs.BCV_BUNDLE / "configs", bundle / "configs")
+        ours, value = train_ours(bundle, data, steps, settings)
+        theirs = train_stock(value, steps, device)
+
+        ct, _, affine = make_phantom(0)
+        small = Volume(ct[None].astype("float32"), affine).oriented("SAL")
+        shape = small.grid.shape if tiny else inputs.CT_SHAPE
+        large = resize_image(torch.from_numpy(small.data.copy()), shape, [3] * 3).short().numpy()
+        inputs.write_scan(scans / "ct.nii.gz", Volume(large, small.grid.resized(shape).affine))
+        model, peer = p.Segmenter(bundle, device=device, redo=True), inputs.with_peer_model(bundle) / "peer"
+        ours["seconds a scan"] = second_time(lambda: model.predict(scans, masks / "ours"))
+        theirs["seconds a scan"] = second_time(lambda: stock.predict(peer, scans, masks / "stock", 0.5, device))
+    card = torch.cuda.get_device_name() if device == "cuda" else device
+    write_json(output, {"device": card, "phtrans-monai": ours, "stock MONAI": theirs})
+    print(output.read_text())
+
+
+if __name__ == "__main__":
+    typer.run(main)

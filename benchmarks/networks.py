@@ -1,0 +1,63 @@
+"""Each paper's network at full size, against the machine's matrix-product rate."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from monai.bundle import ConfigParser
+from torch.utils.flop_counter import FlopCounterMode
+
+from phtrans_monai.base.files import read_json
+from phtrans_monai.inference.runtime import channels_last, place
+from phtrans_monai.planning.machine import operations_per_second
+
+BUNDLES = Path(__file__).parents[1] / "bundles"
+BATCHES = {"swin_unet2d_bcv": 8, "biunet_isic2018": 4, "axial_transunet_kvasir": 2, "pdau_net_drishti": 1}
+
+
+def build(bundle: Path, batch: int = 1) -> tuple[torch.nn.Module, torch.Tensor]:
+    value = ConfigParser(read_json(bundle / "configs" / "train.json")).get_parsed_content
+    return value("network_def"), torch.randn(batch, len(value("intensity")), *value("patch_size"))
+
+
+def one_pass(network: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
+    with torch.set_grad_enabled(training):
+        outputs = network.train(training)(x)
+    if training:
+        torch.stack([level.mean() for level in (outputs if isinstance(outputs, list) else [outputs])]).sum().backward()
+
+
+def operations(bundle: Path, training: bool, batch: int = 1) -> int:
+    """Of the plain layers, so that arithmetic which Winograd's method saves counts as done."""
+    with torch.device("meta"):
+        network, x = build(bundle, batch)
+    with FlopCounterMode(display=False) as counter:
+        one_pass(network, x, training)
+    return counter.get_total_flops()
+
+
+def seconds(run: Callable[..., object], *arguments: object) -> float:
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        run(*arguments)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def print_networks() -> None:
+    rate = operations_per_second(torch.device("cpu"))
+    for name, batch in BATCHES.items():
+        network, x = build(BUNDLES / name, batch)
+        place(network, "cpu")
+        for work, training in {"prediction": False, "training": True}.items():
+            taken = seconds(one_pass, network, channels_last(x), training)
+            share = operations(BUNDLES / name, training, batch) / taken / rate
+            print(
+                f"| `{name}`, {work}, batch {batch} | {taken:.3g} | | – | – | {share:.0%} of the matrix-product rate |"
+            )
+
+
+if __name__ == "__main__":
+    print_networks()

@@ -1,0 +1,58 @@
+"""A trained bundle, loaded once, for many scans."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.data import Dataset
+from monai.transforms import Compose
+
+from ..datasets.scans import find_scans
+from ..images.arrays import from_array
+from ..images.files import is_picture
+from ..images.geometry import Volume
+from ..inference.predictor import Predictor, infer
+from ..transforms.preprocessing import as_volume
+from ..transforms.restore import Prediction
+from .folder import config_path
+from .jobs import initialised, plain_errors
+
+
+class Segmenter:
+    """The bundle's inference config, with `overrides` for its ids, such as `fold=0`, `fast=True` or `device="cpu"`."""
+
+    def __init__(self, bundle: str | Path, **overrides: Any) -> None:
+        with plain_errors():
+            self.setting = initialised(config_path(bundle, "inference"), overrides).parser.get_parsed_content
+            self.labels = {int(value): name for value, name in self.setting("labels").items()}
+            parts = map(self.setting, ("preprocessing", "inferer", "network", "postprocessing"))
+            self.preprocessing, self.inferer, self.network, self.postprocessing = parts
+
+    def __call__(self, scan: str | Path | Sequence[str | Path] | np.ndarray, affine: Any = None) -> np.ndarray:
+        """The mask of a file, of one scan's channel files, or of an array.
+
+        An array with an `affine` is a volume as nibabel gives it, (x, y, z) or (x, y, z, channels). One without is a
+        picture, (rows, columns) or (rows, columns, colours). Masks are laid out in the same way.
+        """
+        source: Any = from_array(scan, affine) if isinstance(scan, np.ndarray) else scan
+        unsaved = [step for step in self.postprocessing.transforms if not type(step).__name__.startswith("Save")]
+        with plain_errors():
+            sample = self.preprocessing({"image": source})
+            result: Any = Compose(unsaved)({**sample, "pred": infer(sample, self.inferer, self.network)})
+        frames = as_volume(result["pred"]).data
+        if affine is None if isinstance(scan, np.ndarray) else is_picture(sample["source"][0]):
+            return frames[0, ..., 0].T
+        return np.moveaxis(frames, 0, -1) if len(frames) > 1 else frames[0]
+
+    def predict(self, inputs: str | Path | Sequence[str | Path], output: str | Path) -> None:
+        """Write masks as `phtrans predict` does."""
+        scans = find_scans(inputs, output, len(self.setting("intensity")), self.setting("extras"))
+        device, stamp, redo = map(self.setting, ("device", "stamp", "redo"))
+        dataset = Dataset(scans, self.preprocessing)
+        Predictor(device, dataset, self.network, self.inferer, self.postprocessing, stamp=stamp, redo=redo).run()
+
+    def logits(self, scan: Volume) -> Prediction:
+        """This model's own logits, on the network's grid."""
+        sample = self.preprocessing({"image": scan})
+        return infer(sample, self.inferer, self.network), sample["image"].affine.numpy()

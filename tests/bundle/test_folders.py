@@ -1,0 +1,144 @@
+"""Segmenting a folder: what is done again, what is kept, and what is written on request."""
+
+import csv
+import os
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK
+import torch
+from torch.nn import functional
+
+import phtrans_monai as p
+
+
+def read(path):
+    return np.asarray(nibabel.load(path).dataobj)
+
+
+def written(folder):
+    return {path.name: path.stat().st_ino for path in folder.glob("*.nii.gz")}
+
+
+@pytest.fixture
+def scans(balls, tmp_path):
+    return shutil.copytree(balls / "images", tmp_path / "scans")
+
+
+@pytest.fixture(scope="module")
+def model(trained_once):
+    return p.Segmenter(trained_once)
+
+
+def test_a_second_run_does_only_what_is_missing_or_stale(trained, scans, tmp_path):
+    def redone(**settings):
+        before = {path: path.stat().st_mtime_ns for path in out.glob("*.nii.gz")}
+        p.predict(trained, scans, out, **settings)
+        return "".join(sorted(m.name[4] for m in out.glob("*.nii.gz") if before.get(m) != m.stat().st_mtime_ns))
+
+    out = tmp_path / "out"
+    assert redone() == "012345"
+    (out / "ball1.nii.gz").unlink()
+    shutil.copy(scans / "ball0.nii.gz", scans / "ball3.nii.gz")
+    os.utime(scans / "ball4.nii.gz")
+    assert redone() == "13"
+    scans = scans.rename(tmp_path / "moved")
+    assert redone() == ""
+    assert redone(fast=True) == redone(fast=True, redo=True) == "012345"
+    p.train(trained, epochs=3, steps_per_epoch=20)
+    assert redone(fast=True) == "012345"
+
+
+def test_namesakes_both_get_a_mask_and_never_replace_each_other(model, scans, tmp_path):
+    for index, folder in enumerate("ab"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(scans / f"ball{index}.nii.gz", tmp_path / folder / "ct.nii.gz")
+    model.predict([tmp_path / "a", tmp_path / "b"], tmp_path / "both")
+    for index, folder in enumerate("ab"):
+        assert np.array_equal(read(tmp_path / f"both/{folder}_ct.nii.gz"), model(scans / f"ball{index}.nii.gz"))
+    model.predict(tmp_path / "a", tmp_path / "out")
+    with pytest.raises(p.UserError, match="mask of another scan"):
+        model.predict(tmp_path / "b", tmp_path / "out")
+    assert np.array_equal(read(tmp_path / "out/ct.nii.gz"), model(scans / "ball0.nii.gz"))
+
+
+def test_ranks_share_the_scans(model, scans, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    for rank, expected in enumerate(["04", "0145", "01245", "012345"]):
+        monkeypatch.setenv("RANK", str(rank))
+        model.predict(scans, tmp_path / "out")
+        assert "".join(sorted(name[4] for name in written(tmp_path / "out"))) == expected
+
+
+def test_each_frame_of_a_series_is_segmented(trained, model, scans, save, tmp_path):
+    frames = [read(scans / f"ball{index}.nii.gz") * (index + 1) for index in range(3)]
+    series = save(tmp_path / "cine.nii.gz", np.stack(frames, -1))
+    p.predict(trained, series, tmp_path / "out", volumes=True)
+    expected = np.stack([model(frame, np.eye(4)) for frame in frames], -1)
+    assert (read(tmp_path / "out/cine.nii.gz") != expected).mean() < 1e-4 < expected.mean()
+    assert "cine_frame03" in (tmp_path / "out/volumes.csv").read_text()
+
+
+def test_probabilities_volumes_overlay_and_slicer_file(trained, scans, save, tmp_path):
+    affine = np.array([[0, -1.5, 0, 9], [1.2, 0, 0, -4], [0, 0, 0.8, 2], [0, 0, 0, 1]])
+    scan, out = save(tmp_path / "=x.nii.gz", np.pad(read(scans / "ball0.nii.gz"), 2), affine), tmp_path / "out"
+    p.predict(trained, scan, tmp_path / "plain")
+    p.predict(trained, scan, out, probabilities=True, volumes=True, overlay=True, slicer=True)
+    mask, maps = read(out / "=x.nii.gz"), nibabel.load(out / "probabilities/=x.nii.gz")
+    assert (mask != read(tmp_path / "plain/=x.nii.gz")).mean() < 1e-4 < mask.mean()
+    np.testing.assert_allclose(maps.affine, affine, atol=1e-6)
+    np.testing.assert_allclose(maps.get_fdata().sum(-1), 1, atol=1e-5)
+    assert (maps.get_fdata().argmax(-1) != mask).mean() < 1e-3
+    header, row = csv.reader((out / "volumes.csv").read_text().splitlines())
+    assert header == ["case", "label 1 (ml)", "label 2 (ml)"] and row[0] == "'=x"
+    assert list(map(float, row[1:])) == pytest.approx([(mask == v).sum() * 1.44e-3 for v in (1, 2)], abs=1e-4)
+    assert np.array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(out / "slicer/=x.seg.nrrd")).T, mask)
+    (out / "overlays/=x.png").unlink()
+    p.predict(trained, scan, out, probabilities=True, volumes=True, overlay=True, slicer=True)
+    assert (out / "overlays/=x.png").exists() and len((out / "volumes.csv").read_text().splitlines()) == 2
+
+
+def test_an_ensemble_is_the_mean_of_its_models(trained, planned, scans, tmp_path):
+    def probabilities(bundle, **settings):
+        p.predict(bundle, scans / "ball0.nii.gz", tmp_path / "out", probabilities=True, **settings)
+        return read(tmp_path / "out/probabilities/ball0.nii.gz")
+
+    for fold in (0, 3):
+        p.train(planned, epochs=1, steps_per_epoch=2, fold=fold, spacing=[1 + fold / 3] * 3)
+    singles = [probabilities(planned, fold=0), probabilities(planned, fold=3), probabilities(trained)]
+    np.testing.assert_allclose(probabilities(planned), np.mean(singles[:2], 0), atol=1e-5)
+    np.testing.assert_allclose(probabilities(trained, ensemble=[planned]), np.mean(singles, 0), atol=1e-5)
+    with pytest.raises(p.UserError, match="holds no folds"):
+        probabilities(trained, all_folds=True)
+
+
+def test_the_api_gives_the_plain_networks_labels_for_files_and_arrays(model, scans):
+    image = nibabel.load(scans / "ball0.nii.gz")
+    x = torch.from_numpy(image.get_fdata(dtype="f4")).flip(0).permute(2, 1, 0)[None, None]
+    assert list(x.shape[2:]) <= model.setting("patch_size")
+    before = [(want - have) // 2 for have, want in zip(x.shape[2:], model.setting("patch_size"), strict=True)]
+    logits = model.network(functional.pad((x - x.mean()) / x.std(), [n for n in before[::-1] for _ in "ab"]))
+    inner = [slice(n, n + have) for n, have in zip(before, x.shape[2:], strict=True)]
+    expected = logits[0, :, *inner].argmax(0).permute(2, 1, 0).flip(0).numpy()
+    assert (model(scans / "ball0.nii.gz") != expected).mean() < 5e-3
+    assert np.array_equal(model(image.get_fdata(), image.affine), model(scans / "ball0.nii.gz"))
+    with pytest.raises(p.UserError, match="affine"):
+        model(image.get_fdata())
+
+
+def test_an_unfamiliar_spacing_is_said(model, scans, capsys):
+    model(read(scans / "ball0.nii.gz"), np.diag([1.2, 1.2, 1.2, 1]))
+    assert not capsys.readouterr().err
+    model(read(scans / "ball0.nii.gz"), np.diag([0.1, 0.1, 0.1, 1]))
+    assert "far from the training scans' 1 × 1 × 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "said"), [(-1024, 900, False), (-110, 300, False), (0, 1924, True), (-2, 3, True)]
+)
+def test_a_ct_in_other_units_is_said(save, tmp_path, capsys, low, high, said):
+    scan = p.LoadImaged(1, [0, 1])({"image": save(tmp_path / "ct.nii", np.linspace(low, high, 64).reshape(4, 4, 4))})
+    p.Remarkd([{"scheme": "ct", "lowest": -1024}], None)(scan)
+    assert ("not in Hounsfield units" in capsys.readouterr().err) == said
