@@ -24,7 +24,7 @@ from phtrans_monai.base.progress import console
 from phtrans_monai.cli import run_script
 from phtrans_monai.datasets.phantom import write_phantoms
 
-PHASES = ("start-up", "step", "validation", "save")
+PHASES = ("start-up", "step", "validation", "checkpoint", "weights")  # the last two are saves
 EPOCH = 4  # steps
 FORK = multiprocessing.get_context("fork")
 
@@ -42,7 +42,7 @@ def soak(kills: int = 20, seed: int = 0) -> None:
         api.train(unbroken, **settings)
         for kill in range(1, kills + 1):
             gap = rng.choice([600, 0.05])  # the short one gives checkpoints within epochs
-            aim = "start-up" if kill == 1 else rng.choices(PHASES, (1, 6, 3, 8))[0]
+            aim = "start-up" if kill == 1 else rng.choices(PHASES, (1, 6, 3, 5, 5))[0]
             place, step = _attempt(broken, settings | {"checkpoint_seconds": gap}, aim, rng)
             checkpoint = broken / "models" / "checkpoint.pt"
             saved = torch.load(checkpoint)["step"] if checkpoint.exists() else 0
@@ -67,7 +67,7 @@ def _attempt(bundle: Path, settings: dict[str, Any], aim: str, rng: random.Rando
     while process.is_alive() and not (PHASES[status[0]] == aim and (len(steps) > earliest or aim == "start-up")):
         steps |= {status[1]} - {0}
         time.sleep(0.0005)
-    time.sleep(rng.uniform(0, {"start-up": 0.5, "save": 0.15}.get(aim, 0.01)))
+    time.sleep(rng.uniform(0, 0.5 if aim == "start-up" else 0.005))
     process.kill()
     process.join()
     if process.exitcode != -9:
@@ -87,8 +87,9 @@ def _train(bundle: Path, settings: dict[str, Any], status: Any) -> None:
         sys.addaudithook(partial(notice_saves, trainer))
 
     def notice_saves(trainer: Engine, event: str, arguments: tuple) -> None:
-        if event == "open" and ".checkpoint.pt" in str(arguments[0]):
-            enter(trainer, "save")
+        for name, phase in {".checkpoint.pt": "checkpoint", ".model": "weights"}.items():
+            if event == "open" and name in str(arguments[0]):
+                enter(trainer, phase)
 
     handlers = json.loads((bundle / "configs" / "train.json").read_bytes())["train"]["handlers"]
     api.train(bundle, **settings, **{"train#handlers": [SimpleNamespace(attach=watch), *handlers]})

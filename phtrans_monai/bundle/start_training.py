@@ -12,10 +12,11 @@ from monai.utils import ensure_tuple
 
 from ..base.errors import UserError
 from ..datasets.cases import Case, DataSet, Role
+from ..datasets.checks import require_sound
 from ..datasets.splits import split
 from ..images.files import split_ending
 from ..inference.runtime import choose_device
-from ..training.distributed import join
+from ..training.distributed import by_first, join
 from ..training.record import CHECKPOINT, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .flags import as_path, checked_parser, config_file, is_monai_command
@@ -39,8 +40,11 @@ def prepare_training() -> None:
 
     value = parser.get_parsed_content
     join(choose_device(value("device")))
+    checked = isinstance(parser["cases"], DataSet)  # by the bundle around this one
     listed = _take_listed_cases(parser)
     folder, dataset = Path(value("models_dir")), value("cases")
+    if not checked:
+        by_first(lambda: require_sound(replace(dataset, ignore=value("ignore_label")), Path(value("cache_dir"))))
     if listed and (folder / WEIGHTS).exists() and _loads_weights(parser):
         record = _hosted(parser, folder, dataset)
     elif (folder / CHECKPOINT).exists():

@@ -168,3 +168,23 @@ def test_a_partly_labelled_data_set_trains_as_if_the_rest_were_not_there(planned
         nibabel.load(folder / "ball0.nii.gz").get_fdata()[10:] > 0 for folder in (tmp_path / "out", balls / "labels")
     )
     assert (found & true).sum() / (found | true).sum() > 0.8
+
+
+def test_a_split_file_and_patients_choose_the_cases_and_must_stay_the_same(planned, tiny, tmp_path, capsys):
+    path, names = tmp_path / "splits #1.json", [f"ball{case}" for case in range(6)]
+    path.write_text(json.dumps([{"train": names[:2], "val": names[2:]}]))
+    p.train(planned, **tiny, split_file=str(path))
+    assert "2 cases to train on, 4 to validate on" in capsys.readouterr().err
+    with pytest.raises(p.UserError, match="both sides"):
+        p.train(planned, **tiny, split_file=path, patients=r"(ball)\d")
+    path.write_text(json.dumps([{"train": names[1:3], "val": names[3:]}]))
+    with pytest.raises(p.UserError, match="other cases"):
+        p.train(planned, **tiny, split_file=path)
+
+
+def test_training_checks_every_file_first(planned, balls, tmp_path):
+    data = shutil.copytree(balls, tmp_path / "data")
+    for case in (1, 4):
+        (data / f"labels/ball{case}.nii.gz").write_bytes(b"")
+    with pytest.raises(p.UserError, match=r"(?s)block training.*ball1.*ball4"):
+        p.train(planned, dataset_dir=data)

@@ -27,6 +27,8 @@ cases:
   test_fraction: "@test_fraction"
   fold: "@fold"
   source: "@dataset_source"
+  split_file: "@split_file"
+  patients: "@patients"
 network: $phtrans_monai.place(@network_def, @device)
 loss:
   _target_: phtrans_monai.DeepSupervisionLoss
