@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.bundle import ConfigParser, ConfigWorkflow
 from nibabel.affines import apply_affine
 
 from ..base.progress import say
+from ..images.geometry import Volume
 from ..inference.components import keep_largest
 from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.focus import centroid
 from .flags import running_workflow
-from .folder import config_path
 from .jobs import PREPROCESS, train
+from .segmenter import Segmenter
 
 SHARE = 0.12  # of a time budget; a run of fixed length gives both stages the same steps
 SHARED = ("cases", "ignore_label", "checkpoint_seconds")  # config ids that both stages take from the outer bundle
@@ -49,20 +49,16 @@ class Finder:
         """Cache keys are pickled transforms, and must be the same on every device."""
         return {"bundle": self.bundle, "models_dir": self.models_dir, "device": "auto"}
 
-    def __call__(self, path: Path) -> np.ndarray:
+    def __call__(self, image: Volume) -> np.ndarray:
         """The centroid, in the world, of the largest object that it finds or, failing that, of its best guess."""
-        preprocessing, inferer, network = map(self._parser.get_parsed_content, ("preprocessing", "inferer", "network"))
-        image = preprocessing({"image": path})["image"]
-        with torch.inference_mode():
-            logits = inferer(image.as_tensor()[None].to(self.device), network)[0].amax(dim=0).cpu().numpy()
+        outputs, affine = self._segmenter.logits(image)
+        logits = outputs.amax(dim=0).cpu().numpy()
         found = keep_largest((logits >= min(0, logits.max())).astype(np.uint8), [[1]])
-        return apply_affine(image.affine.numpy(), centroid(found > 0))
+        return apply_affine(affine, centroid(found > 0))
 
     def _places(self) -> dict[str, Any]:
         return {"bundle_root": self.bundle, "models_dir": self.models_dir, "device": self.device}
 
     @cached_property
-    def _parser(self) -> ConfigParser:
-        workflow = ConfigWorkflow(str(config_path(self.bundle, "inference")), **self._places())
-        workflow.initialize()
-        return workflow.parser
+    def _segmenter(self) -> Segmenter:
+        return Segmenter(self.bundle, **self._places())

@@ -38,7 +38,7 @@ RULES = {
     **dict.fromkeys(("seed", "fold"), INDEX),
     **dict.fromkeys(("minutes", "checkpoint_seconds", "learning_rate", "tolerance"), AMOUNT),
     **dict.fromkeys(("overlap", "val_fraction", "test_fraction"), SHARE),
-    **dict.fromkeys(("amp", "compile", "mirror", "polar", "fast", "skip_air", "redo", *EXTRAS), SWITCH),
+    **dict.fromkeys(("amp", "compile", "mirror", "polar", "fast", "skip_air", "redo", "all_folds", *EXTRAS), SWITCH),
     "patch_size": SIZES,
     "spacing": LENGTHS,
     "keep_largest": GROUPS,

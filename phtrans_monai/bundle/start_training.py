@@ -21,7 +21,7 @@ from ..training.record import CHECKPOINT, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .flags import as_path, checked_parser, config_file, is_monai_command
 from .folder import models_folder
-from .resolve import difference, make_record, measured, plain, trained_record
+from .resolve import difference, make_record, measured, plain, spacing_range, trained_record
 
 FINE_TUNING_RATE = 1e-3
 START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
@@ -44,7 +44,8 @@ def prepare_training() -> None:
     listed = _take_listed_cases(parser)
     folder, dataset = Path(value("models_dir")), value("cases")
     if not checked:
-        by_first(lambda: require_sound(replace(dataset, ignore=value("ignore_label")), Path(value("cache_dir"))))
+        known = replace(dataset, ignore=dataset.ignore or value("ignore_label"))
+        by_first(lambda: require_sound(known, Path(value("cache_dir"))))
     if listed and (folder / WEIGHTS).exists() and _loads_weights(parser):
         record = _hosted(parser, folder, dataset)
     elif (folder / CHECKPOINT).exists():
@@ -56,6 +57,7 @@ def prepare_training() -> None:
             _check_replaceable(folder, parser["init_from"])
             parser["new_round"] = True
         parser["intensity"] = measured(value("intensity"), dataset.having("train"), parser["ignore_label"])
+        parser["spacing_range"] = spacing_range(dataset.having("train", "validation"))
         record = make_record(parser, defaults | config_file("inference"), dataset.digest())
         record.fine_tuned = bool(parser["init_from"])
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
@@ -125,6 +127,7 @@ def _matched(parser: ConfigParser, folder: Path, record: Record) -> Record:
         parser["network_def"] = record.model["network_def"]
     if any(map(needs_statistics, parser.get_parsed_content("intensity"))):
         parser["intensity"] = record.model["intensity"]
+    parser["spacing_range"] = record.model.get("spacing_range")  # pictures have none
     for key, trained in record.model.items():
         if change := difference(key, parser.get(key), trained):
             raise UserError(f"{change} in {folder}. To resume, repeat that setting. {START_AGAIN}")

@@ -22,6 +22,7 @@ from ..base.errors import UserError
 from ..base.files import atomic, remove_partials, writing
 from ..base.progress import in_parallel
 from ..base.ranks import rank, world_size
+from ..images.files import source_files
 from ..images.geometry import IGNORED
 from ..transforms.preprocessing import grid_of
 
@@ -106,8 +107,8 @@ def _places(label: np.ndarray) -> np.ndarray:
 
 
 def _key(sample: Mapping[str, Any], transform: Compose) -> str:
-    paths = [Path(path).resolve() for path in (*ensure_tuple(sample["image"]), sample["label"])]
-    paths += sorted(paths[-1].glob("*"))  # a label may be a folder of masks
+    scans = [Path(path).resolve() for path in (*ensure_tuple(sample["image"]), sample["label"])]
+    paths = [path for scan in scans for path in (scan, *source_files(scan))]
     try:
         files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
     except OSError as error:
