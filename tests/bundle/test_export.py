@@ -177,6 +177,8 @@ def test_data_terms(trained, quickly, tmp_path):
 def test_a_fold_becomes_the_model_and_an_export_exports_again(trained, quickly, tmp_path):
     (trained / "models").rename(tmp_path / "fold")
     shutil.move(tmp_path / "fold", trained / "models/fold_2")
+    with pytest.raises(p.UserError, match="only folds"):
+        quickly(trained, tmp_path / "first")
     first = quickly(trained, tmp_path / "first", fold=2)
     assert (first / "models/model.pt").read_bytes() == (trained / "models/fold_2/model.pt").read_bytes()
     second = quickly(first, tmp_path / "second")

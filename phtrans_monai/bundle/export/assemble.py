@@ -42,7 +42,10 @@ def export(
     folder, archive = Path(output, name), Path(output, f"{name}.zip")
     if taken := next((path for path in (folder, archive) if path.exists()), None):
         raise UserError(f"{taken} exists already. Move it away, or choose another output folder or `name`.")
-    trained_record(models_folder(source, fold))
+    models = models_folder(source, fold)
+    if not (models / WEIGHTS).exists() and any(models.glob(f"fold_*/{WEIGHTS}")):
+        raise UserError(f"{source} holds only folds, and an export is one model. Choose one with `fold`.")
+    trained_record(models)
 
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

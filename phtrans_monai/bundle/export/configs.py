@@ -20,7 +20,7 @@ Configs = dict[str, Settings]
 
 LOCAL_KEYS = (
     *("bundle_root", "dataset_dir", "output_dir", "cache_dir", "models_dir", "device"),
-    *("fold", "init_from", "split_file", "patients"),
+    *("fold", "init_from", "split_file", "patients", "ensemble", "all_folds"),
 )
 ABSOLUTE_PATH = re.compile(r"""(^|(?<!\+ )(?<!\+)['"])(~?/\w|[A-Za-z]:[\\/]|\\\\\w)""")  # but not `@root + '/logs'`
 
