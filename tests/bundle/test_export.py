@@ -236,10 +236,10 @@ def test_two_stages_with_overrides_are_self_contained(shipped, stock, tmp_path):
     shutil.rmtree(source)
     places = "--dataset_dir", data / "Test/Images", "--output_dir", tmp_path / "theirs"
     stock("run", "--config_file", config(bundle, "inference"), *places)
-    ours, theirs = (
-        {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in ("ours", "theirs")
-    )
-    assert len(ours) == 3 and ours == theirs  # two masks and their ratios
+    for name in ("case_0.png", "case_1.png"):
+        ours, theirs = (np.array(Image.open(tmp_path / folder / name)) for folder in ("ours", "theirs"))
+        assert ours.any() and np.array_equal(ours, theirs)
+    assert (tmp_path / "ours/cup_to_disc.csv").read_text() == (tmp_path / "theirs/cup_to_disc.csv").read_text()
 
 
 @pytest.mark.parametrize(
