@@ -12,6 +12,7 @@ from scipy import ndimage
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json, write_json
 from phtrans_monai.bundle.folder import models_folder
+from phtrans_monai.bundle.jobs import initialised
 from phtrans_monai.images.files import read_image, read_labels
 from phtrans_monai.images.geometry import Volume, cut
 from phtrans_monai.images.nifti import write_volume
@@ -74,11 +75,9 @@ def untrained_bcv(bundle: Path, data: Path, **network: Any) -> Path:
     """The BCV bundle with its initial weights and the statistics of `data`. Speed does not depend on the weights."""
     shutil.copytree(BCV_BUNDLE / "configs", bundle / "configs")
     settings = {f"network_def#{key}": value for key, value in network.items()}
-    save = [
-        "$@record.save(@models_dir)",
-        "$__import__('torch').save(@network_def.state_dict(), @models_dir / 'model.pt')",
-    ]
-    p.train(bundle, dataset_dir=data, run=save, **settings)
+    value = initialised(bundle / "configs" / "train.json", {"dataset_dir": data, **settings}).parser.get_parsed_content
+    value("record").save(models_folder(bundle))
+    torch.save(value("network_def").state_dict(), models_folder(bundle) / "model.pt")
     return with_peer_model(bundle)
 
 
