@@ -17,6 +17,8 @@ from .cases import Case
 
 STORE = "checks-1.json"  # raise the number when `Facts` or a reader's result changes
 MANY_VALUES = 32  # from here on, a label map is examined for what else it may be
+SPECK = 4  # pixels
+SCATTERED = 16  # pieces for each value; anatomy has about one
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Facts:
     digest: str = ""  # of the voxels, whatever their format and axis order; empty for a blank image
     values: list[int] = field(default_factory=list)
     names: dict[str, int] = field(default_factory=dict)  # the values of what the label file itself names
-    pieces: float = 0  # connected parts for each value, where there are `MANY_VALUES`
+    resembles: str = ""  # "image" or "instances", for a label map that looks like either
 
 
 def gather(cases: Sequence[Case], cache_dir: Path | None = None) -> list[Facts]:
@@ -65,7 +67,7 @@ def _measure(case: Case) -> Facts:
         labels = read_labels_on(case.label, image.grid, case.images[0]) if image else read_labels(case.label)
         facts.values = sorted(label_values(labels))
         facts.names = {name: value for value, name in read_names(case.label).items()}
-        facts.pieces = _pieces(labels) / len(facts.values) if len(facts.values) >= MANY_VALUES else 0
+        facts.resembles = _resemblance(labels, len(facts.values)) if len(facts.values) >= MANY_VALUES else ""
     except UserError as error:
         facts.errors.append(str(error))
     return facts
@@ -79,9 +81,13 @@ def _digest(image: Volume) -> str:
     return digest.hexdigest()
 
 
-def _pieces(labels: Volume) -> int:
-    """The connected parts of equal value in the busiest of a few planes."""
+def _resemblance(labels: Volume, values: int) -> str:
+    """In a plane, an image falls into specks of equal value, and an instance mask into one piece for each value."""
     from skimage.measure import label
 
     planes = np.moveaxis(labels.data[0], np.argmin(labels.grid.shape), 0)
-    return max(int(label(plane).max()) for plane in planes[:: max(1, len(planes) // 8)])
+    plane = max(planes, key=np.count_nonzero)
+    pieces = label(plane).max()
+    if np.count_nonzero(plane) < SPECK * pieces or pieces > SCATTERED * values:
+        return "image"
+    return "instances" if len(planes) == 1 and pieces < 1.1 * values else ""

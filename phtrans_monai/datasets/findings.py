@@ -17,7 +17,6 @@ Measured = Sequence[tuple[Case, Facts]]
 
 AIR = -900  # HU
 OUTLYING = 5  # times the median spacing, either way
-SCATTERED = 8  # connected parts for each value, in one plane; anatomy has about one
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,9 @@ def _kinds(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
 
 def _labels(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     declared = {*dataset.label_names, dataset.ignore}
-    odd = [(case, facts) for case, facts in measured if facts.pieces and not declared.issuperset(facts.values)]
-    images = [case.label for case, facts in odd if facts.pieces > SCATTERED]
-    instances = [case.label for case, facts in odd if is_picture(case.label) and facts.pieces < 1.1]
+    odd = [(case, facts) for case, facts in measured if not declared.issuperset(facts.values)]
+    images = [case.label for case, facts in odd if facts.resembles == "image"]
+    instances = [case.label for case, facts in odd if facts.resembles == "instances"]
     text = "These label files hold images: their many values are scattered. Put the masks in their place."
     yield from _about(images, text, blocks=True)
     text = (

@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.images.files import read_grid, read_image, read_labels, write_labels
+from phtrans_monai.images.files import (
+    read_channels,
+    read_grid,
+    read_image,
+    read_labels,
+    read_labels_on,
+    read_stamp,
+    write_labels,
+)
 
 NOISE = np.random.default_rng(0).normal(size=(9, 8, 7)).astype(np.float32)
 
@@ -64,3 +72,32 @@ def test_labels_may_be_whole_floats_but_not_an_image(tmp_path, save):
     np.testing.assert_array_equal(labels.data[0], 300 * (NOISE > 0))
     with pytest.raises(UserError, match="not a label map"):
         read_labels(save(tmp_path / "b.nii", np.abs(NOISE)))
+
+
+@pytest.mark.parametrize(("sform", "qform", "expected"), [(2, 3, 2), (None, 3, 3), (2, None, 2)])
+def test_the_sform_comes_before_the_qform(tmp_path, sform, qform, expected):
+    image = nibabel.Nifti1Image(NOISE, None)
+    image.set_qform(qform and np.diag([qform] * 3 + [1]), code=1 if qform else 0)
+    image.set_sform(sform and np.diag([sform] * 3 + [1]), code=1 if sform else 0)
+    nibabel.save(image, tmp_path / "a.nii")
+    np.testing.assert_allclose(read_grid(tmp_path / "a.nii").affine, np.diag([expected] * 3 + [1]))
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_skewed_4d_scans_give_masks_under_their_header(tmp_path, save, frames):
+    skewed = np.array([[1, 0.02, 0, 5], [0, 2, 0.1, 6], [0, 0, 3, 7], [0, 0, 0, 1]])
+    scan = save(tmp_path / "a.nii", np.stack([NOISE + frame for frame in range(frames)], axis=-1), skewed)
+    assert read_channels(scan) == frames
+    labels = np.uint8(np.moveaxis(read_image([scan]).data, 0, -1) > 1).squeeze()
+    write_labels(tmp_path / "b.nii", labels, scan, "0123456789abcdef")
+    np.testing.assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, labels)
+    np.testing.assert_array_equal(nibabel.load(tmp_path / "b.nii").affine, nibabel.load(scan).affine)
+    assert [read_stamp(tmp_path / name) for name in ("a.nii", "b.nii", "c.nii")] == [None, "0123456789abcdef", None]
+
+
+@pytest.mark.parametrize("name", ["anatomical", "reoriented_anat_moved"])
+def test_big_endian_scans_with_labels_that_have_only_a_qform(shared, name):
+    scan, label = (shared / f"data/formats/monai/{name}{ending}" for ending in (".nii", "_label.nii.gz"))
+    image = read_image([scan])
+    np.testing.assert_array_equal(image.data[0], nibabel.load(scan).dataobj)
+    np.testing.assert_array_equal(read_labels_on(label, image.grid, scan).data[0], nibabel.load(label).dataobj)

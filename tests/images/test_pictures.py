@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image, ImageFilter
 
 from phtrans_monai import UserError
-from phtrans_monai.images.files import is_prediction, read_image, read_labels, write_labels
+from phtrans_monai.images.files import read_image, read_labels, read_stamp, write_labels
 
 RGB = np.random.default_rng(0).integers(256, size=(30, 44, 3), dtype=np.uint8)
 BLOB = np.hypot(*(np.indices((30, 44)) - [[[12]], [[25]]])) < 9
@@ -67,9 +67,9 @@ def test_a_photograph_is_no_mask(tmp_path, name, message):
 def test_a_written_mask_keeps_its_values_and_its_mark(tmp_path, values):
     labels = values[RGB[..., 0] % 3]
     Image.fromarray(labels).save(tmp_path / "true.png")
-    write_labels(tmp_path / "ours.png", read_labels(tmp_path / "true.png").data[0], like=tmp_path / "true.png")
+    write_labels(tmp_path / "ours.png", read_labels(tmp_path / "true.png").data[0], tmp_path / "true.png", "12ab")
     np.testing.assert_array_equal(Image.open(tmp_path / "ours.png"), labels)
-    assert is_prediction(tmp_path / "ours.png") and not is_prediction(tmp_path / "true.png")
+    assert (read_stamp(tmp_path / "ours.png"), read_stamp(tmp_path / "true.png")) == ("12ab", None)
 
 
 def test_a_cut_picture_is_named(tmp_path):
@@ -77,3 +77,8 @@ def test_a_cut_picture_is_named(tmp_path):
     (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:900])
     with pytest.raises(UserError, match=r"a\.jpg as a picture"):
         read_image([tmp_path / "a.jpg"])
+
+
+def test_a_real_16_bit_tiff(shared):
+    path = shared / "data/formats/stardist/img2d.tif"
+    np.testing.assert_allclose(upright(read_image([path]))[..., 1], tifffile.imread(path) / 257, rtol=1e-5)

@@ -16,6 +16,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import phtrans_monai as p
+from phtrans_monai.images.files import write_labels
 from phtrans_monai.images.geometry import Grid
 from phtrans_monai.transforms.restore import restore
 
@@ -75,6 +76,31 @@ def test_structures_keep_their_place_in_the_world(tmp_path_factory, angles, spac
         after = apply_affine(sample["image"].affine, ndimage.center_of_mass(sample["label"][0].numpy() == index))
         assert np.linalg.norm(after - before) < target
     assert (restored(sample) != truth).sum() < 0.1 * (truth > 0).sum()
+
+
+@given(
+    turn=st.sampled_from(TURNS),
+    angles=st.tuples(*[st.floats(-30, 30)] * 3),
+    shape=st.tuples(*[st.integers(1, 12)] * 3),
+    spacing=st.tuples(*[st.floats(0.2, 8)] * 3),
+    values=st.sets(st.integers(1, 65535), min_size=1, max_size=6),
+    coarsest_first=st.booleans(),
+)
+def test_any_label_map_comes_back_under_its_scans_header(
+    tmp_path_factory, turn, angles, shape, spacing, values, coarsest_first
+):
+    folder, values = tmp_path_factory.mktemp("scan"), [0, *sorted(values)]
+    affine = from_matvec(Rotation.from_euler("xyz", angles, degrees=True).as_matrix() * spacing, [10, -20, 5])
+    labels = nibabel.Nifti1Image(np.random.default_rng(0).choice(np.uint16(values), shape), affine)
+    image = nibabel.Nifti1Image(np.float32(labels.dataobj), affine).as_reoriented(turn)
+    steps = p.LoadImaged(1, values), p.Reorientd("SAL", coarsest_first), p.CropNonzerod()
+    sample = Compose(steps)(paths := saved(folder, image, labels))
+    logits = torch.nn.functional.one_hot(sample["label"].as_tensor()[0].long(), len(values)).movedim(-1, 0).float()
+    write_labels(folder / "mask.nii", p.Restored(values)({**sample, "pred": logits})["pred"][0].numpy(), paths["image"])
+    mask, source = nibabel.load(folder / "mask.nii"), nibabel.load(paths["image"])
+    np.testing.assert_array_equal(mask.dataobj, source.dataobj)
+    changed = {key for key, value in source.header.items() if value.tobytes() != mask.header[key].tobytes()}
+    assert changed == {"datatype", "bitpix", "intent_name"}
 
 
 def test_restoring_agrees_with_interpolating_the_whole_volume(monkeypatch):
