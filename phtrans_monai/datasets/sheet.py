@@ -16,7 +16,7 @@ from .cases import Case
 
 MOST_CASES = 24
 DPI = 70
-WIDTH = 2000  # pixels
+WIDTH, TILE = 2400, (790, 400)  # pixels of the sheet, and the most for one case
 LONGEST = 512  # voxels drawn along an axis
 
 _drawing = Lock()  # matplotlib's fonts are not safe to share between threads
@@ -41,7 +41,9 @@ def _tile(case: Case, names: Mapping[int, str]) -> Image.Image:
     with _drawing:
         figure = draw_labels(image, {case.id: labels}, names)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, bbox_inches="tight")
-    return Image.open(buffer)
+    tile = Image.open(buffer)
+    tile.thumbnail(TILE)
+    return tile
 
 
 def _thinned(volume: Volume) -> Volume:

@@ -133,4 +133,4 @@ def _listed(names: object) -> list[object]:
 
 
 def _tidy(text: str) -> str:
-    return normalize("NFC", text).strip()
+    return " ".join(normalize("NFC", text).split())

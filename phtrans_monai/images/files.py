@@ -141,10 +141,6 @@ def read_stamp(path: Path) -> str | None:
     return stamp if mark == MARK else None
 
 
-def is_prediction(path: Path) -> bool:
-    return read_stamp(path) is not None
-
-
 def _write(path: Path, data: np.ndarray, like: Path, mark: str) -> None:
     module = _format(path)
     module.write(path, data, like if _format(like) is module else read_grid(like), mark)
