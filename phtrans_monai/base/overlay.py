@@ -18,7 +18,7 @@ OTHER_COLOUR = "lightsteelblue"  # for labels without a name, or beyond the colo
 OPACITY, OPACITY_ON_COLOUR = 0.4, 0.15
 MOST_PIXELS = 1200  # along a picture's side; a larger one is thinned out
 ROW_INCHES = 3.0
-LEGEND_COLUMN_INCHES = 2.0
+SWATCH_INCHES, LETTER_INCHES = 0.7, 0.085  # what a legend needs for an entry, and for each letter of its name
 
 
 def draw_overlay(
@@ -140,7 +140,7 @@ def _add_legend(figure: "Figure", entries: Sequence[tuple[str, str]]) -> None:
     from matplotlib.patches import Patch
 
     width, height = figure.get_size_inches()
-    columns = max(1, int(width / LEGEND_COLUMN_INCHES))
+    columns = max(1, int(width / (SWATCH_INCHES + LETTER_INCHES * max(len(name) for name, _ in entries))))
     extra = 0.2 + 0.22 * np.ceil(len(entries) / columns)
     figure.set_figheight(height + extra)
     figure.subplots_adjust(bottom=extra / (height + extra))

@@ -33,10 +33,6 @@ def labels_of(bundle: str | Path) -> dict[str, str]:
     return scoring_of(bundle)["labels"]
 
 
-def regions_of(bundle: str | Path) -> list[list[int]] | None:
-    return scoring_of(bundle)["regions"]
-
-
 def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, Any]:
     """The arguments with which `score_folder` scores the masks of the models in `folders`, by default all.
 
@@ -44,13 +40,18 @@ def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, An
     """
     config, folders = read_json(config_path(bundle, "inference")), folders or trained_folders(bundle)
     config |= Record.load(folders[0]).model if folders else {}
-    labels = config["labels"].items()
     return {
-        "labels": {value: from_text(name) for value, name in labels},
+        "labels": {value: from_text(name) for value, name in config["labels"].items()},
         "regions": config["regions"],
         "ignore": config["ignore_label"],
         "histories": {folder.name: folder / HISTORY for folder in folders},
     }
+
+
+def patients_of(bundle: str | Path) -> str | None:
+    """The pattern or table by which training grouped cases into patients."""
+    patients = read_json(config_path(bundle, "train")).get("patients")
+    return patients and from_text(patients)
 
 
 def as_text(text: str) -> str:
@@ -62,4 +63,7 @@ def as_text(text: str) -> str:
 
 def from_text(value: str) -> str:
     """The inverse of `as_text`."""
-    return ast.literal_eval(value[1:]) if value.startswith("$") else value
+    try:
+        return ast.literal_eval(value[1:]) if value.startswith("$") else value
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"The bundle's {value} is an expression. Write it as plain text in the config.") from error

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from ..evaluation.folders import score_folder
-from .folder import scoring_of
+from .folder import patients_of, scoring_of
 
 
 def evaluate(
     predictions: str | Path, truth: str | Path, output: str | Path, bundle: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
-    """`score_folder` with its `options`, and with the labels and training curves of `bundle` if there is one."""
-    return score_folder(predictions, truth, output, **(scoring_of(bundle) if bundle else {}) | options)
+    """`score_folder` with its `options`. A `bundle` gives the labels, the patients and the training curves."""
+    defaults = scoring_of(bundle) | {"patients": patients_of(bundle)} if bundle else {}
+    given = {key: value for key, value in options.items() if value is not None}
+    return score_folder(predictions, truth, output, **defaults | given)

@@ -33,6 +33,7 @@ def score_folder(
     only: Collection[str] | None = None,
     regions: Sequence[Sequence[int]] | None = None,
     ignore: int | None = None,
+    patients: str | Path | None = None,
     histories: Mapping[str, str | Path] | None = None,
     folds: Mapping[str, int] | None = None,
 ) -> Summary:
@@ -40,11 +41,12 @@ def score_folder(
 
     `truth` is a folder of masks or a whole data set. `labels` names the values to score; by default these are the
     data set's own and any others in the masks. `regions` and `ignore` default to the data set's; see `DataSet`.
-    `histories` names the `history.json` files whose curves to show, and `folds` gives each case's fold.
+    `patients` is a pattern or CSV table that tells which cases are one patient. `histories` names the `history.json`
+    files whose curves to show, and `folds` gives each case's fold.
     """
     convention_named(convention)
     dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth))
-    pairs = pair_up(Path(predictions), dataset.cases, only)
+    pairs = pair_up(Path(predictions), dataset, only, patients)
     ignore = dataset.ignore if ignore is None else ignore
     known = {int(value): name for value, name in (labels or _known_labels(dataset)).items()}
     known = {value: name for value, name in known.items() if value not in (0, ignore)}
@@ -56,27 +58,27 @@ def score_folder(
     if convention != "standard" and all(known.get(value) == BCV_LABELS[value] for value in BCV_SCORED):
         scorer = Scorer({value: known[value] for value in BCV_SCORED}, False, None, ignore, convention, tolerance)
 
-    results = dict(zip(pairs, scorer(list(pairs.values())), strict=True))
+    results = scorer(pairs)
     first = next(iter(results.values()))
     names = _distinct(named(first.scores, known) if scorer.open else scorer.names)
     if not names:
         raise UserError(f"The masks in {predictions} and the true ones are all empty, so there is nothing to score.")
     scores = {case: {names[value]: result.scores[value] for value in names} for case, result in results.items()}
     summary = summarise(scores, convention, tolerance) | {"ignore": ignore}
-    for case, pair in pairs.items():
-        summary["cases"][case]["patient"] = pair.case.patient
-    if all(is_picture(pair.case.label) for pair in pairs.values()):
+    for case, result in results.items():
+        summary["cases"][case]["patient"] = result.pair.case.patient
+    if all(is_picture(pair.case.label) for pair in pairs):
         summary["unit"] = "px"
     if first.ratio_errors:
         summary["cup_to_disc_error"] = {key: fmean(r.ratio_errors[key] for r in results.values()) for key in RATIOS}
-    summary |= by_fold(summary, folds) if folds else {}
-    summary |= _coverage(pairs, dataset, only, tested=not folds)
+    summary |= by_fold(summary, {case: folds[r.pair.case.id] for case, r in results.items()}) if folds else {}
+    summary |= _coverage([pair.case.id for pair in pairs], dataset, only, tested=not folds)
 
     write_scores(summary, Path(output))
     rich.print(score_table(summary))
     if first.ratio_errors:
         print("Cup-to-disc error: {area:.4f} by area, {vertical:.4f} vertical.".format(**summary["cup_to_disc_error"]))
-    write_page(summary, Path(output), training_curves(histories or {}), worst_cases(summary, pairs, names))
+    write_page(summary, Path(output), training_curves(histories or {}), worst_cases(summary, results, names))
     say(f"Wrote metrics.json, metrics.csv and report.html to {output}.")
     return summary
 

@@ -20,6 +20,7 @@ MOST_ERRORS = 20  # shown at once
 
 @dataclass(frozen=True)
 class Result:
+    pair: Pair
     scores: dict[int, dict[str, Any]]  # by label value
     ratio_errors: dict[str, float]  # of the cup-to-disc ratios, for a fundus photograph
 
@@ -35,27 +36,28 @@ class Scorer:
     convention: str
     tolerance: float
 
-    def __call__(self, pairs: Sequence[Pair]) -> list[Result]:
-        """A result for each pair, all with the same labels. One error names every file that cannot be scored."""
+    def __call__(self, pairs: Sequence[Pair]) -> dict[str, Result]:
+        """A result for each case or frame, all with the same labels. One error names every file that is at fault."""
         outcomes = in_parallel(self._attempt, pairs, "Scoring")
-        results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         if errors := [outcome for outcome in outcomes if isinstance(outcome, str)]:
             rest = [f"… and {len(errors) - MOST_ERRORS} more."] * (len(errors) > MOST_ERRORS)
             heading = f"{len(errors)} of {len(pairs)} case(s) cannot be scored:"
             raise UserError("\n".join([heading, *errors[:MOST_ERRORS], *rest]))
-        values = set().union(*(result.scores for result in results))
+        results = {name: one for outcome in outcomes if isinstance(outcome, dict) for name, one in outcome.items()}
+        values = set().union(*(result.scores for result in results.values()))
         absent = convention_named(self.convention).empty_scores("absent")
-        for pair, result in zip(pairs, results, strict=True):
-            blank = pixel_scores(*np.zeros((2, 1), bool)) if is_picture(pair.case.label) else {}
+        for result in results.values():
+            blank = pixel_scores(*np.zeros((2, 1), bool)) if is_picture(result.pair.case.label) else {}
             result.scores.update(dict.fromkeys(values - result.scores.keys(), absent | blank))
         return results
 
-    def _attempt(self, pair: Pair) -> Result | str:
+    def _attempt(self, pair: Pair) -> dict[str, Result] | str:
         try:
-            masks = pair.read(self.ignore)
+            frames = pair.read(self.ignore)
         except UserError as error:
             return str(error)
-        return Result(self._scores(masks, is_picture(pair.case.label)), self._ratio_errors(masks))
+        picture = is_picture(pair.case.label)
+        return {name: Result(pair, self._scores(m, picture), self._ratio_errors(m)) for name, m in frames.items()}
 
     def _scores(self, masks: Masks, picture: bool) -> dict[int, dict[str, Any]]:
         values = list(self.names)

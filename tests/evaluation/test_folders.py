@@ -97,3 +97,24 @@ def test_the_page_holds_the_curves_and_the_worst_cases(tmp_path, make_balls, sav
     assert "no picture of ball0" in capsys.readouterr().err
     sources = [source.removeprefix("data:image/png;base64,") for source in re.findall('src="(.*?)"', html)]
     assert [Image.open(io.BytesIO(b64decode(source))).format for source in sources] == ["PNG"] * 3
+
+
+def test_frames_are_scored_one_by_one(tmp_path, save):
+    truth = np.ones((4, 4, 4, 3), np.uint8)
+    prediction = truth.copy()
+    prediction[1:, ..., 1] = 0
+    for folder, array in (("images", truth), ("labels", truth), ("predicted", prediction), ("single", truth[..., 0])):
+        save(tmp_path / folder / "heart.nii", array)
+    cases = score_folder(tmp_path / "predicted", tmp_path, tmp_path / "out")["cases"]
+    assert {name: (case["mean"]["dice"], case["patient"]) for name, case in cases.items()} == {
+        f"heart frame {frame}": (dice, "heart") for frame, dice in ((1, 1), (2, 0.4), (3, 1))
+    }
+    with pytest.raises(UserError, match=r"has 1 frame.* has 3"):
+        score_folder(tmp_path / "single", tmp_path, tmp_path / "out")
+
+
+def test_a_pattern_tells_the_patients(tmp_path, save):
+    for name in ("ann-left", "ann-right", "bob-left"):
+        save(tmp_path / f"masks/{name}.nii", np.ones((2, 2, 2), np.uint8))
+    cases = score_folder(tmp_path / "masks", tmp_path / "masks", tmp_path / "out", patients="(.*)-")["cases"]
+    assert [case["patient"] for case in cases.values()] == ["ann", "ann", "bob"]
