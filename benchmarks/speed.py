@@ -124,8 +124,8 @@ class Benchmark:
                 masks = self.fresh(f"{name} {contender}")
                 costs[contender] = run(PHTRANS, "predict", model, *scans, "-o", masks, *flags, log=self.log)
                 dice.append(np.array([label["dice"] for label in self.scores(masks, data, model)["labels"].values()]))
-            fall = f"Dice {dice[0].mean():.4f} → {dice[1].mean():.4f}; largest fall of a label {max(dice[0] - dice[1]):.4f}"
-            print_row(f"`--fast` on {name}", costs, fall)
+            means, fall = " → ".join(f"{labels.mean():.4f}" for labels in dice), max(dice[0] - dice[1])
+            print_row(f"`--fast` on {name}", costs, f"Dice {means}; largest fall of a label {fall:.4f}")
 
     def networks(self) -> None:
         print_networks()

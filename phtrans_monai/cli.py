@@ -139,9 +139,10 @@ def evaluate(
     bundle: Annotated[Path | None, Option(help="Score this bundle's labels, under their names.")] = None,
     convention: Annotated[str, Option(help="standard (mm), or the papers' transunet or nnformer.")] = "standard",
     tolerance: Annotated[float, Option(help="Of surface Dice, in the convention's unit.")] = 1.0,
+    patients: Patients = None,
 ) -> None:
     """Score masks: Dice, IoU, HD95 and surface Dice for each case and label."""
-    api.evaluate(predictions, truth, output, bundle, convention=convention, tolerance=tolerance)
+    api.evaluate(predictions, truth, output, bundle, convention=convention, tolerance=tolerance, patients=patients)
 
 
 @app.command()

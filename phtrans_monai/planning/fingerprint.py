@@ -10,12 +10,12 @@ from scipy import ndimage
 from ..base.errors import UserError
 from ..base.progress import in_parallel
 from ..datasets.cases import Case
+from ..datasets.findings import AIR
 from ..images.files import is_picture, read_grid, read_image, read_labels
 from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
 from ..transforms.air import TISSUE, labels_in_body
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
-AIR = -900  # HU
 MOST_CLASSES = 255
 SAMPLES = 10_000  # labelled voxels of each case that enter the intensity statistics
 
