@@ -1,6 +1,8 @@
 """The `phtrans` command. Each subcommand is one function of the Python API, imported only when it runs."""
 
 import ast
+import atexit
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -198,6 +200,9 @@ def run_script(command: Callable[..., None]) -> None:
 
 
 def main(program: typer.Typer = app) -> None:
+    # torch and MONAI import a million objects, which the collector would search again and again, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         program()
     except SystemExit as stop:

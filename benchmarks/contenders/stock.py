@@ -110,7 +110,7 @@ def predict(
     for path in sorted(Path(scans).iterdir()):
         sample: Any = before({"image": path})
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-            logits = inferer(sample["image"][None].to(device), lambda windows: network(windows.as_tensor()))
+            logits = inferer(sample["image"][None].to(device), lambda windows: network(windows.as_subclass(torch.Tensor)))
         after({**sample, "pred": decollate_batch(logits)[0].float()})
 
 

@@ -13,9 +13,11 @@ CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device, or for "auto" this process's GPU if there is one."""
+    """The named device, or for "auto" a GPU if there is one. Under torchrun, each process has its own."""
+    if str(name) in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", local_rank())
     if name == "auto":
-        return torch.device("cuda", local_rank()) if torch.cuda.is_available() else torch.device("cpu")
+        return torch.device("cpu")
     known = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
     known += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if str(name) not in known:
@@ -46,9 +48,9 @@ def _keep_freed_memory() -> None:
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
-    """bfloat16 on GPUs that have it, float16 on older ones, and none on a CPU."""
+    """bfloat16 where the hardware computes in it, float16 on older GPUs, and none on other CPUs."""
     if device.type != "cuda":
-        return None
+        return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
 
 

@@ -68,7 +68,7 @@ class SlidingWindow(Inferer):
                 if box[1:] == tuple(axis[-1][0] for axis in axes[1:]):  # the last window of a slab
                     release_scratch()
         if total is None or not checksum.isfinite():
-            raise UserError("The network's output is not finite. Check the weights or, on a GPU, set `amp` to False.")
+            raise UserError("The network's output is not finite. Check the weights, or set `amp` to False.")
         return total[:, :, *(slice(low, low + length) for low, length in zip(before, shape, strict=True))]
 
     def _predict(self, network: Network, windows: Tensor) -> Tensor:

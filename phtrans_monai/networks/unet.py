@@ -33,7 +33,7 @@ class UNet(nn.Module):
         super().__init__()
         steps = [per_axis(stride, spatial_dims) for stride in (1, *strides)]
         self.stride = [math.prod(axis) for axis in zip(*steps, strict=True)]
-        whole = DynUNet(spatial_dims, in_channels, out_channels, list(kernels), steps, steps[1:], channels)  # type: ignore[arg-type]
+        whole = DynUNet(spatial_dims, in_channels, out_channels, list(kernels), steps, steps[1:], channels)
         # Its stages alone: the whole lists each weight twice.
         self.encoder = nn.ModuleList([whole.input_block, *whole.downsamples, whole.bottleneck])
         self.decoder = whole.upsamples

@@ -39,7 +39,7 @@ class Trainer(SupervisedTrainer):
     Args:
         max_epochs: The length of the run. If it is None, the run ends `minutes` after `started` instead.
         lr_schedule: The factor on the learning rate, from the run's progress between 0 and 1.
-        amp: Use mixed precision on a GPU.
+        amp: Use mixed precision where the hardware has it.
         compile: Whether to compile the network. None does so on a GPU, if the run is long enough to repay it.
         seed: Each sample of each step draws its random numbers from this, so a resumed run repeats them.
     """
@@ -238,7 +238,7 @@ class Trainer(SupervisedTrainer):
             if 2 * recent.isfinite().sum() <= len(recent) and not recent[-1].isfinite():
                 raise UserError(
                     f"The loss is {recent[-1]} at step {step}, as in most recent steps. Lower `learning_rate`, or "
-                    "set `amp` to False on a GPU. The last checkpoint is unchanged."
+                    "set `amp` to False. The last checkpoint is unchanged."
                 )
         share = max(0.05, 1 / max(1, self.steps_run - 1))  # the second step replaces the slow first
         self.step_seconds += (time.perf_counter() - self.step_began - self.step_seconds) * share

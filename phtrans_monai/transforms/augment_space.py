@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -86,7 +87,7 @@ def warp(image: Tensor, label: Tensor, matrix: np.ndarray, size: Sequence[int]) 
     source, target = image.shape[-moving:], size[-moving:]
     lines = [torch.arange(length, device=image.device) - (length - 1) / 2 for length in target]
     offsets = torch.meshgrid(*lines, indexing="ij")
-    places = [sum(map(torch.mul, offsets, row.tolist())) for row in matrix]  # from the centre of the source
+    places = [reduce(torch.add, map(torch.mul, offsets, row.tolist())) for row in matrix]  # from the source's centre
     grid = torch.stack([place * (2 / length) for place, length in zip(places, source, strict=True)][::-1], dim=-1)
     planes = functional.grid_sample(image.reshape(1, -1, *source), grid[None], align_corners=False)
     return planes.reshape(-1, *size), _labels_at(label.reshape(-1, *source), places).reshape(-1, *size)

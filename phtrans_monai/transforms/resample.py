@@ -24,14 +24,18 @@ def spline_orders(order: int, *grids: Grid) -> list[int]:
     return [order] * 3
 
 
+def resize_places(old: int, new: int, order: int) -> np.ndarray:
+    """Where each new voxel of a line is read among the old ones. The outer edges stay, and end values repeat."""
+    places = (np.arange(new) + 0.5) * old / new - 0.5
+    return np.floor(places + 0.5) if order == 0 else places.clip(0, old - 1) if order == 1 else places
+
+
 @lru_cache(maxsize=64)
 def resize_matrix(old: int, new: int, order: int) -> Tensor:
-    """The (new, old) matrix that resizes a line, keeping its outer edges in place and repeating its end values."""
-    places = (np.arange(new) + 0.5) * old / new - 0.5
-    if order == 0:
-        matrix = np.floor(places[:, None] + 0.5) == np.arange(old)
-    elif order == 1:
-        matrix = np.maximum(0, 1 - np.abs(places.clip(0, old - 1)[:, None] - np.arange(old)))
+    """The (new, old) matrix that resizes a line."""
+    places = resize_places(old, new, order)
+    if order < 2:
+        matrix = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(old)))
     else:
         columns = [ndimage.map_coordinates(impulse, [places], order=order, mode="nearest") for impulse in np.eye(old)]
         matrix = np.stack(columns, axis=1)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from phtrans_monai.networks import PHTrans
 from phtrans_monai.networks.blocks import conv
-from phtrans_monai.networks.blocks.cpu import instance_norm, winograd_conv3d
+from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, instance_norm, winograd_conv3d
 
 
 def assert_same_with_gradients(ours, theirs, *shapes):
@@ -28,6 +28,14 @@ def test_winograd_is_the_convolution(batch, size, width):
     assert_same_with_gradients(winograd_conv3d, plain, (batch, 3, *size), (2, 3, 3, width, 3), (2,))
 
 
+@pytest.mark.parametrize("depth", [1, 4, 7])
+def test_halves_are_the_convolution(depth):
+    def plain(*arguments):
+        return functional.conv3d(*arguments, padding="same")
+
+    assert_same_with_gradients(conv3d_in_halves, plain, (1, 3, depth, 4, 5), (2, 3, 3, 3, 3), (2,))
+
+
 @given(st.integers(1, 3), st.lists(st.integers(2, 6), min_size=2, max_size=3))
 def test_instance_norm(batch, size):
     def plain(x, weight, bias):
@@ -41,6 +49,15 @@ def test_instance_norm_keeps_its_digits_on_a_large_map_far_from_zero():
     expected = functional.instance_norm(x.double())
     with torch.no_grad():
         assert (instance_norm(x, torch.ones(4), torch.zeros(4), 1e-5) - expected).abs().max() < 2e-5
+
+
+def test_instance_norm_in_bfloat16_is_as_close_as_its_digits_allow():
+    torch.manual_seed(0)
+    x, direction = (torch.randn(2, 20, 32, 32, 6).bfloat16().movedim(-1, 1) + shift for shift in (1, 0))
+    inputs = [x.requires_grad_(), *(torch.randn(6, requires_grad=True) for _ in range(2))]
+    results = instance_norm(*inputs, 1e-5), functional.instance_norm(x.float(), weight=inputs[1], bias=inputs[2])
+    for ours, theirs in zip(*([y, *torch.autograd.grad(y, inputs, direction.to(y))] for y in results), strict=True):
+        assert (ours - theirs).norm() < 0.01 * theirs.norm()
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])

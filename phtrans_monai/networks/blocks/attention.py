@@ -15,22 +15,22 @@ def check_heads(channels: int, heads: int) -> None:
         raise UserError(f"{heads} heads cannot share {channels} channels equally. Choose a divisor of {channels}.")
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
     """Attention on (batch, heads, tokens, head size), with `bias` (1, heads, tokens, tokens) added to the scores."""
     size = query.shape[-1]
-    scale = size**-0.5
-    if query.is_cpu and bias.requires_grad:  # No fused kernel does this, and PyTorch's fallback is slower.
-        return ((query * scale) @ key.transpose(-2, -1) + bias).softmax(-1) @ value
+    if query.is_cpu and query.requires_grad:  # The fused kernel trains no bias, and its backward pass is slow.
+        scores = (query * scale) @ key.transpose(-2, -1)
+        return (scores if bias is None else scores + bias).softmax(-1) @ value
     if query.is_cuda and size % 8 != 0:  # The fused kernels refuse other head sizes.
         query, key, value = [F.pad(part, [0, -size % 8]) for part in [query, key, value]]
     return F.scaled_dot_product_attention(query, key, value, bias, scale=scale)[..., :size]
 
 
-def position_index(window: list[int]) -> Tensor:
+def position_index(window: list[int], device: torch.device | None = None) -> Tensor:
     """(tokens, tokens): where each offset, query minus key, lies in a flattened box of size 2 * window - 1."""
-    places = torch.zeros(1, dtype=torch.long)
+    places = torch.zeros(1, dtype=torch.long, device=device)
     for size in window:
-        places = (places[:, None] * (2 * size - 1) + torch.arange(size)).flatten()
+        places = (places[:, None] * (2 * size - 1) + torch.arange(size, device=device)).flatten()
     return places[:, None] - places + places[-1]
 
 
@@ -92,6 +92,6 @@ class WindowAttention(nn.Module):
         size = x.shape[-1] // self.heads
         qkv = self.qkv(windows).view(-1, self.tokens, 3, self.heads, size).transpose(1, 3)
         query, key, value = [part.reshape(-1, bias.shape[1], self.tokens, size) for part in qkv.unbind(2)]
-        mixed = attend(query, key, value, bias).reshape(-1, self.heads, self.tokens, size)
+        mixed = attend(query, key, value, size**-0.5, bias).reshape(-1, self.heads, self.tokens, size)
         windows = self.proj(mixed.transpose(1, 2).reshape(windows.shape))
         return crop(roll(from_cells(windows, self.window), self.shift), grid, 1)

@@ -46,4 +46,4 @@ class AxialAttention(nn.Module):
         table: Tensor = self.position_table
         if table.shape[-1] != 2 * length - 1:
             table = F.interpolate(table, size=[2 * length - 1], mode="linear")
-        return table[0][:, position_index([length])]
+        return table[0][:, position_index([length], table.device)]

@@ -1,19 +1,18 @@
 """Bi-level routing attention and its block (Zhu et al., BiFormer, CVPR 2023). All go from tokens to tokens, in 2D."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...base.errors import UserError
-from .attention import check_heads
+from .attention import attend, check_heads
 from .grids import crop, from_cells, pad_to_multiple, to_cells
 from .transformer import TransformerBlock
 
 
-def attend_in_heads(query: Tensor, key: Tensor, value: Tensor, heads: int, scale: float | None = None) -> Tensor:
+def attend_in_heads(query: Tensor, key: Tensor, value: Tensor, heads: int, scale: float) -> Tensor:
     """Attention on (sequences, tokens, channels)."""
     query, key, value = [part.unflatten(-1, [heads, -1]).transpose(1, 2) for part in [query, key, value]]
-    return F.scaled_dot_product_attention(query, key, value, scale=scale).transpose(1, 2).flatten(2)
+    return attend(query, key, value, scale).transpose(1, 2).flatten(2)
 
 
 class DepthwiseConv(nn.Conv2d):
@@ -65,14 +64,14 @@ class GlobalAttention(nn.Module):
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
         check_heads(channels, heads)
-        self.heads = heads
+        self.heads, self.scale = heads, (channels // heads) ** -0.5
         self.qkv = nn.Linear(channels, 3 * channels, bias=False)
         self.context = DepthwiseConv(channels, 5)
         self.proj = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).flatten(1, 2).chunk(3, -1)
-        return self.proj(attend_in_heads(query, key, value, self.heads).reshape(x.shape) + self.context(x))
+        return self.proj(attend_in_heads(query, key, value, self.heads, self.scale).reshape(x.shape) + self.context(x))
 
 
 class BiFormerBlock(nn.Module):

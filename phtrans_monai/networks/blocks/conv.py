@@ -5,23 +5,8 @@ import torch.nn.functional as F
 from monai.networks.layers import Conv, Dropout
 from torch import Tensor, nn
 
-from .cpu import instance_norm, is_eager_cpu, winograd_conv3d, winograd_pays
+from .cpu import convolve, instance_norm, is_eager_cpu
 from .grids import pad_to_multiple
-
-
-def misses_onednn(x: Tensor) -> bool:
-    """PyTorch's rule for giving a lone volume to its native convolution, which trains up to nine times slower."""
-    return x.is_cpu and x.dim() == 5 and x.shape[0] == 1 and x.shape[1] * x.shape[2] * x.shape[3] <= 20480
-
-
-def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The size-keeping convolution of one volume, computed as a batch of its two overlapping halves."""
-    depth = x.shape[2]
-    half, margin = (depth + 1) // 2, weight.shape[2] // 2
-    x = F.pad(x.movedim(1, -1), [0, 0, 0, 0, 0, 0, margin, margin + depth % 2])
-    halves = torch.cat([x[:, : half + 2 * margin], x[:, half:]]).movedim(-1, 1)
-    halves = F.conv3d(halves, weight, bias, padding=[0, weight.shape[3] // 2, weight.shape[4] // 2])
-    return halves.movedim(1, -1).flatten(0, 1)[:depth].unsqueeze(0).movedim(-1, 1)
 
 
 class InstanceNorm(nn.Module):
@@ -48,16 +33,10 @@ class ConvUnit(nn.Module):
         self.norm = InstanceNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and is_eager_cpu(x) and winograd_pays(x, self.conv.weight):
-            x = winograd_conv3d(x, self.conv.weight, self.conv.bias)
-        elif self.training and misses_onednn(x):
-            x = conv3d_in_halves(x, self.conv.weight, self.conv.bias)
-        else:
-            x = self.conv(x)
-        x = self.norm(self.dropout(x))
-        if not torch.jit.is_scripting() and is_eager_cpu(x) and not x.requires_grad:
-            return torch.ops.aten.gelu_(x)
-        return F.gelu(x)
+        if not torch.jit.is_scripting() and is_eager_cpu(x):
+            x = self.norm(self.dropout(convolve(self.conv, x)))
+            return F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
+        return F.gelu(self.norm(self.dropout(self.conv(x))))
 
 
 class ConvDown(nn.Module):

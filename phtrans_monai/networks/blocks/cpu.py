@@ -26,9 +26,26 @@ def is_eager_cpu(x: Tensor) -> bool:
     return x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
-def winograd_pays(x: Tensor, weight: Tensor) -> bool:
-    """The kernel is three slices deep, and the transforms cost less than they save."""
-    return x.dim() == 5 and weight.shape[2] == 3 and 6 <= x.shape[2] <= 4 * min(weight.shape[:2])
+def convolve(conv: Any, x: Tensor) -> Tensor:
+    """`conv(x)`, for a convolution that keeps the size."""
+    if x.dim() == 4 or torch.is_autocast_enabled("cpu"):  # bfloat16 is too coarse for Winograd's method
+        return conv(x)
+    if conv.kernel_size[0] == 3 and 6 <= x.shape[2] <= 4 * min(conv.weight.shape[:2]):  # its transforms then pay
+        return winograd_conv3d(x, conv.weight, conv.bias)
+    # By this rule PyTorch gives a lone volume to its native convolution, which trains up to nine times slower.
+    if conv.training and len(x) == 1 and x.shape[1:4].numel() <= 20480:
+        return conv3d_in_halves(x, conv.weight, conv.bias)
+    return conv(x)
+
+
+def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The size-keeping convolution of one volume, computed as a batch of its two overlapping halves."""
+    depth = x.shape[2]
+    half, margin = (depth + 1) // 2, weight.shape[2] // 2
+    x = F.pad(x.movedim(1, -1), [0, 0, 0, 0, 0, 0, margin, margin + depth % 2])
+    halves = torch.cat([x[:, : half + 2 * margin], x[:, half:]]).movedim(-1, 1)
+    halves = F.conv3d(halves, weight, bias, padding=[0, weight.shape[3] // 2, weight.shape[4] // 2])
+    return halves.movedim(1, -1).flatten(0, 1)[:depth].unsqueeze(0).movedim(-1, 1)
 
 
 def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -99,9 +116,10 @@ def _maps(rows: Tensor, like: Tensor) -> Tensor:
 
 
 def _mean(rows: Tensor, channels: int) -> Tensor:
-    return rows.mean(1).view(len(rows), -1, channels).mean(1)
+    precise = torch.promote_types(rows.dtype, torch.float32)
+    return rows.mean(1).view(len(rows), -1, channels).mean(1, dtype=precise)
 
 
 def _tiled(values: Tensor, rows: Tensor) -> Tensor:
     """A value for each channel, (…, channels), repeated along a row."""
-    return values.tile(rows.shape[-1] // values.shape[-1]).unsqueeze(-2)
+    return values.to(rows.dtype).tile(rows.shape[-1] // values.shape[-1]).unsqueeze(-2)
