@@ -70,9 +70,8 @@ def read_image(path: Path) -> Volume:
 read_labels = read_image
 
 
-def read_header(path: Path) -> tuple[Grid, int]:
-    stack = _stack(path)
-    return stack.grid, stack.channels
+def read_grid(path: Path) -> Grid:
+    return _stack(path).grid
 
 
 def _files(folder: Path) -> Iterator[Path]:

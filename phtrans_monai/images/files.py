@@ -106,12 +106,7 @@ def read_names(path: Path) -> dict[int, str]:
 
 
 def read_grid(path: Path) -> Grid:
-    return _format(path).read_header(path)[0]
-
-
-def read_channels(path: Path) -> int:
-    """The channels or frames that `read_image` would give."""
-    return 3 if is_picture(path) else _format(path).read_header(path)[1]
+    return _format(path).read_grid(path)
 
 
 def write_labels(path: Path, labels: np.ndarray, like: Path, stamp: str = "") -> None:

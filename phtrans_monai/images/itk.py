@@ -31,9 +31,8 @@ def read_labels(path: Path) -> Volume:
         return Volume(voxels(reader), grid.affine)
 
 
-def read_header(path: Path) -> tuple[Grid, int]:
-    reader, grid = _checked(path)
-    return grid, math.prod(shape_of(reader)[3:])
+def read_grid(path: Path) -> Grid:
+    return _checked(path)[1]
 
 
 def read_fields(path: Path) -> dict[str, str]:

@@ -25,9 +25,8 @@ def read_labels(path: Path) -> Volume:
     return _read(path, None)
 
 
-def read_header(path: Path) -> tuple[Grid, int]:
-    image = _opened(path)
-    return _grid(image, path), math.prod(image.shape[3:])
+def read_grid(path: Path) -> Grid:
+    return _grid(_opened(path), path)
 
 
 def write(path: Path, data: np.ndarray, like: Path | Grid, mark: str = "") -> None:

@@ -37,8 +37,8 @@ def read_labels(path: Path) -> Volume:
     return _volume((_merged(path) if path.is_dir() else _mask(path))[..., None])
 
 
-def read_header(path: Path) -> tuple[Grid, int]:
-    return _volume(_pixels(path, palette=True)).grid, 3
+def read_grid(path: Path) -> Grid:
+    return _volume(_pixels(path, palette=True)).grid
 
 
 def read_names(path: Path) -> dict[int, str]:

@@ -41,7 +41,7 @@ def read_labels(path: Path) -> Volume:
     return Volume(np.array([0, *ORGANS], np.uint8)[data.astype(np.uint8)], AFFINE.copy())
 
 
-def read_header(path: Path, key: str = "image") -> tuple[Grid, int]:
+def read_grid(path: Path, key: str = "image") -> Grid:
     import h5py
 
     with reading(path, KIND):
@@ -52,12 +52,12 @@ def read_header(path: Path, key: str = "image") -> tuple[Grid, int]:
         else:
             with h5py.File(path) as file:
                 z, x, y = file[key].shape
-    return checked_grid(path, (x, y, z), AFFINE.copy()), 1
+    return checked_grid(path, (x, y, z), AFFINE.copy())
 
 
 def _array(path: Path, key: str) -> np.ndarray:
     import h5py
 
-    x, y, z = read_header(path, key)[0].shape
+    x, y, z = read_grid(path, key).shape
     with reading(path, KIND), (np.load if path.suffix.lower() == ".npz" else h5py.File)(path) as file:
         return np.moveaxis(file[key][:].reshape(1, z, x, y), 1, -1)

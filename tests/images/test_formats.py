@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from phtrans_monai import UserError
 from phtrans_monai.images import files
-from phtrans_monai.images.files import mask_name, read_channels, read_grid, read_image, read_labels, read_stamp
+from phtrans_monai.images.files import mask_name, read_grid, read_image, read_labels, read_stamp
 
 CT = np.random.default_rng(0).integers(-1000, 1000, (9, 8, 7)).astype(np.int16)
 LABELS = np.digitize(CT, [0, 500]).astype(np.uint8)
@@ -72,7 +72,6 @@ def test_upper_case_endings(tmp_path, nifti, name):
 def test_frames_and_channels(tmp_path, nifti, ending, join):
     image = sitk.ReadImage(nifti)
     sitk.WriteImage(source := getattr(sitk, join)([image, image + 1]), scan := tmp_path / f"a{ending}")
-    assert read_channels(scan) == 2
     assert_same(read_image([scan]), [CT, CT + 1], OBLIQUE)
     files.write_labels(mask := tmp_path / f"b{ending}", np.stack([LABELS, LABELS + 1], axis=-1), scan)
     assert geometry(sitk.ReadImage(mask)) == geometry(source)

@@ -5,15 +5,7 @@ import numpy as np
 import pytest
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.images.files import (
-    read_channels,
-    read_grid,
-    read_image,
-    read_labels,
-    read_labels_on,
-    read_stamp,
-    write_labels,
-)
+from phtrans_monai.images.files import read_grid, read_image, read_labels, read_labels_on, read_stamp, write_labels
 
 NOISE = np.random.default_rng(0).normal(size=(9, 8, 7)).astype(np.float32)
 
@@ -87,7 +79,7 @@ def test_the_sform_comes_before_the_qform(tmp_path, sform, qform, expected):
 def test_skewed_4d_scans_give_masks_under_their_header(tmp_path, save, frames):
     skewed = np.array([[1, 0.02, 0, 5], [0, 2, 0.1, 6], [0, 0, 3, 7], [0, 0, 0, 1]])
     scan = save(tmp_path / "a.nii", np.stack([NOISE + frame for frame in range(frames)], axis=-1), skewed)
-    assert read_channels(scan) == frames
+    assert len(read_image([scan]).data) == frames
     labels = np.uint8(np.moveaxis(read_image([scan]).data, 0, -1) > 1).squeeze()
     write_labels(tmp_path / "b.nii", labels, scan, "0123456789abcdef")
     np.testing.assert_array_equal(nibabel.load(tmp_path / "b.nii").dataobj, labels)
