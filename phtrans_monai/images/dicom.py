@@ -101,8 +101,7 @@ def _described(path: Path) -> tuple[str, tuple[int, ...], np.ndarray]:
     checked_grid(path, shape, affine)
     if "MOSAIC" in _tag(reader, IMAGE_TYPE):
         raise UserError(f"{path} is a mosaic of many slices in one picture. Convert it to NIfTI with dcm2niix.")
-    if not COMPRESSED.search(_head(path)):
-        require_bytes(path, math.prod(shape) * int(_tag(reader, BITS) or 8) // 8)
+    require_bytes(path, math.prod(shape) * int(_tag(reader, BITS) or 8) // 8, bool(COMPRESSED.search(_head(path))))
     return _tag(reader, SERIES), shape, affine
 
 

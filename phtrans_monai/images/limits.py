@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import DecompressionBombError
 
 from ..base.errors import UserError
 from .geometry import MOST_VOXELS, Grid, times
 
+MOST_PIXELS = 150_000_000  # Pillow itself stops at 179 million
 SPACINGS = (1e-5, 100.0)  # mm: from ten nanometres to ten times a thick slice
 DEFLATE = 1032  # the most that gzip and zlib can shrink anything
 
 
-def checked_grid(path: Path, shape: Sequence[int], affine: np.ndarray) -> Grid:
+def checked_grid(path: Path | str, shape: Sequence[int], affine: np.ndarray) -> Grid:
     """The grid of a file whose `shape` may have fewer than three axes, or go on with frames and channels."""
     if min(shape) < 1 or math.prod(shape) > MOST_VOXELS:
         raise UserError(f"{path} claims {times(tuple(shape))} voxels; a scan may have from 1 to {MOST_VOXELS:,}.")
@@ -27,6 +29,11 @@ def checked_grid(path: Path, shape: Sequence[int], affine: np.ndarray) -> Grid:
             f"{SPACINGS[1]:g} mm. Correct the header's spacing or its units."
         )
     return grid
+
+
+def require_pixels(path: Path, size: tuple[int, int]) -> None:
+    if math.prod(size) > MOST_PIXELS:
+        raise _too_many_pixels(path)
 
 
 def require_bytes(path: Path, claimed: int, compressed: bool = False) -> None:
@@ -45,6 +52,12 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except (UserError, MemoryError):
         raise
+    except DecompressionBombError as error:
+        raise _too_many_pixels(path) from error
     except Exception as error:
         reason = " ".join(str(error).split()).rpartition("ERROR: ")[2]  # ITK starts with places in its own source
         raise UserError(f"Cannot read {path} as {kind}: {reason}\nCopy or download the file again.") from error
+
+
+def _too_many_pixels(path: Path) -> UserError:
+    return UserError(f"{path} has more than the {MOST_PIXELS:,} pixels that a picture may have. Cut it into tiles.")

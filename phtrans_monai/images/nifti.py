@@ -9,6 +9,7 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from nibabel.openers import ImageOpener
 
+from ..base.errors import UserError
 from ..base.files import atomic
 from .geometry import Grid, Volume
 from .limits import checked_grid, reading, require_bytes
@@ -61,6 +62,8 @@ def _opened(path: Path) -> Any:
 
 def _read(path: Path, dtype: type | None) -> Volume:
     grid = _grid(image := _opened(path), path)
+    if image.get_data_dtype().kind not in "iuf":
+        raise UserError(f"{path} holds colours or complex numbers. Save it with one real number for each voxel.")
     with reading(path, "NIfTI"), ImageOpener(str(path)) as file:
         data = np.asarray(type(image).from_stream(file.fobj).dataobj, dtype=dtype)
         file.read(1)  # gzip verifies its checksum only at the end of the stream

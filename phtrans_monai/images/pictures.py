@@ -10,12 +10,11 @@ from PIL.PngImagePlugin import PngInfo
 from ..base.errors import UserError
 from ..base.files import atomic
 from .geometry import Grid, Volume, times
-from .limits import reading
+from .limits import reading, require_pixels
 
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 ENDINGS = (".png", *JPEG, *TIFF)
 AFFINE = np.diag([-1.0, 1, 1, 1])  # turned to "SAL", the array is (1, rows, columns) as a viewer shows them
-MOST_PIXELS = 150_000_000
 
 # Drishti-GS1 gives the share of four experts who marked a pixel. It counts when three did.
 SOFT_MAPS = {"odsegsoftmap": 128, "cupsegsoftmap": 255}
@@ -71,7 +70,7 @@ def _pixels(path: Path, palette: bool) -> np.ndarray:
         pixels = _tiff(path) if path.suffix.lower() in TIFF else None
         if pixels is None:
             with Image.open(path) as stored:
-                _check_size(path, stored.size)
+                require_pixels(path, stored.size)
                 picture = ImageOps.exif_transpose(stored)
             colours = np.reshape(picture.getpalette() or [0, 0, 0], (-1, 3))
             indexed = picture.mode == "P" and palette and np.ptp(colours, axis=1).any()
@@ -86,17 +85,12 @@ def _tiff(path: Path) -> np.ndarray | None:
         series, page = file.series[0], file.pages.first
         if not set(series.axes) <= set("YXS"):
             raise UserError(f"{path} is a stack of {times(series.shape)}, not one picture. Save it as NIfTI.")
-        _check_size(path, (page.imagewidth, page.imagelength))
+        require_pixels(path, (page.imagewidth, page.imagelength))
         if page.samplesperpixel < 3 or (
             page.bitspersample == 8 and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
         ):
             return None
         return np.moveaxis(series.asarray(), series.axes.index("S"), -1)[..., :3]
-
-
-def _check_size(path: Path, size: tuple[int, int]) -> None:
-    if size[0] * size[1] > MOST_PIXELS:
-        raise UserError(f"{path} has {times(size)} pixels; the limit is {MOST_PIXELS:,}. Cut it into tiles.")
 
 
 def _mask(path: Path) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.errors import UserError
 from .geometry import Grid, Volume
-from .limits import checked_grid, reading
+from .limits import checked_grid, reading, require_bytes
 
 ENDINGS = (".npy.h5", ".npz")
 NAME = re.compile(r"case\d+(_slice\d+)?", re.IGNORECASE)
@@ -52,7 +52,9 @@ def read_grid(path: Path, key: str = "image") -> Grid:
         else:
             with h5py.File(path) as file:
                 z, x, y = file[key].shape
-    return checked_grid(path, (x, y, z), AFFINE.copy())
+    grid = checked_grid(path, (x, y, z), AFFINE.copy())
+    require_bytes(path, x * y * z, compressed=True)
+    return grid
 
 
 def _array(path: Path, key: str) -> np.ndarray:

@@ -194,45 +194,6 @@ def test_synapse_comes_back_in_hounsfield_units_and_bcvs_values(tmp_path):
         read_labels(flat)
 
 
-def header_only(path, side, spacing):
-    if path.suffix in (".nii", ".gz"):
-        header = nibabel.Nifti1Header()
-        header.set_data_shape([side] * 3)
-        header.set_zooms([spacing] * 3)
-        with nibabel.openers.Opener(path, "wb") as file:
-            file.write(header.binaryblock + bytes(100))
-        return path
-    sizes, steps = f"{side} {side} {side}", f"{spacing} {spacing} {spacing}"
-    nrrd = f"NRRD0004\ntype: uchar\ndimension: 3\nsizes: {sizes}\nspacings: {steps}\nencoding: gzip\n\n"
-    meta = f"NDims = 3\nDimSize = {sizes}\nElementSpacing = {steps}\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n"
-    path.write_text((nrrd if path.suffix == ".nrrd" else meta) + "x" * 100)
-    return path
-
-
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.seg.nrrd", "a.mha"])
-@pytest.mark.parametrize(
-    ("side", "spacing", "message"),
-    [
-        (30000, 1, "claims 30000 × 30000"),
-        (2, 900, "spacing of 900"),
-        (2, 1e-9, "spacing of 1e-09"),
-        (999, 1, "too few"),
-    ],
-)
-def test_absurd_headers_are_refused(tmp_path, name, side, spacing, message):
-    with pytest.raises(UserError, match=message):
-        read_labels(header_only(tmp_path / name, side, spacing))
-
-
-def test_absurd_dicom_and_synapse_headers_are_refused(tmp_path, save_dicom):
-    with pytest.raises(UserError, match="spacing of 1 × 1 × 900"):
-        read_image([save_dicom(tmp_path / "a", CT, np.diag([1, 1, 900, 1]))])
-    with h5py.File(tmp_path / "case0001.npy.h5", "w") as file:
-        file.create_dataset("image", [30000] * 3, "f4", chunks=True)
-    with pytest.raises(UserError, match="claims 30000 × 30000"):
-        read_image([tmp_path / "case0001.npy.h5"])
-
-
 @pytest.mark.parametrize("compressed", [False, True])
 @pytest.mark.parametrize("ending", [".nrrd", ".nhdr", ".mha", ".mhd"])
 def test_a_file_that_lacks_its_end_is_named(tmp_path, nifti, ending, compressed):

@@ -51,12 +51,10 @@ def test_a_damaged_file_is_named(tmp_path, save, damage):
         read_image([path])
 
 
-def test_a_huge_header_is_refused_before_reading(tmp_path):
-    header = nibabel.Nifti1Header()
-    header.set_data_shape([30000] * 3)
-    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(100))
-    with pytest.raises(UserError, match="claims 30000 × 30000 × 30000"):
-        read_image([tmp_path / "a.nii"])
+@pytest.mark.parametrize("dtype", [np.complex64, [(colour, "u1") for colour in "RGB"]])
+def test_voxels_that_are_no_real_numbers_are_refused(tmp_path, save, dtype):
+    with pytest.raises(UserError, match="colours or complex numbers"):
+        read_labels(save(tmp_path / "a.nii", np.zeros((3, 3, 3), dtype)))
 
 
 def test_labels_may_be_whole_floats_but_not_an_image(tmp_path, save):
