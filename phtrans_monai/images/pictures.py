@@ -15,6 +15,7 @@ from .limits import reading, require_pixels
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 ENDINGS = (".png", *JPEG, *TIFF)
 AFFINE = np.diag([-1.0, 1, 1, 1])  # turned to "SAL", the array is (1, rows, columns) as a viewer shows them
+DARK, MIDDLE, BRIGHT = 32, 127, 224  # JPEG leaves black below the first, and white at or above the last
 
 # Drishti-GS1 gives the share of four experts who marked a pixel. It counts when three did.
 SOFT_MAPS = {"odsegsoftmap": 128, "cupsegsoftmap": 255}
@@ -22,7 +23,7 @@ THREE_OF_FOUR = 160
 
 
 def read_image(path: Path) -> Volume:
-    return from_pixels(_pixels(path, palette=False))
+    return from_pixels(_pixels(path, mask=False))
 
 
 def from_pixels(pixels: np.ndarray) -> Volume:
@@ -37,15 +38,16 @@ def read_labels(path: Path) -> Volume:
 
 
 def read_grid(path: Path) -> Grid:
-    return _volume(_pixels(path, palette=True)).grid
+    return _volume(_pixels(path, mask=True)).grid
 
 
 def read_names(path: Path) -> dict[int, str]:
-    """The colour of a mask that is drawn in one, since any such colour is read as 255."""
-    if path.suffix.lower() in JPEG or path.is_dir() or (pixels := _pixels(path, palette=True)).shape[2] == 1:
+    """The colour behind each value of a coloured mask, since another mask may give that value another colour."""
+    if path.suffix.lower() in JPEG or path.is_dir() or not _is_coloured(shown := _pixels(path, mask=False)):
         return {}
-    colour = pixels.max(axis=(0, 1))
-    return {255: f"the colour {tuple(colour.tolist())}"} if np.ptp(colour) else {}
+    values, first = np.unique(_mask(path), return_index=True)
+    colours = zip(values.tolist(), shown.reshape(-1, 3)[first].tolist(), strict=True)
+    return {value: f"the colour {tuple(colour)}" for value, colour in colours if value and len(set(colour)) > 1}
 
 
 def write(path: Path, labels: np.ndarray, like: Path | Grid, mark: str) -> None:
@@ -64,19 +66,28 @@ def _volume(pixels: np.ndarray) -> Volume:
     return Volume(pixels.T[..., None], AFFINE.copy())
 
 
-def _pixels(path: Path, palette: bool) -> np.ndarray:
-    """(rows, columns, 1 or 3), upright. With `palette`, a picture with a colour palette gives its indices."""
+def _pixels(path: Path, mask: bool) -> np.ndarray:
+    """(rows, columns, 1 or 3), upright. A `mask` gives its palette's indices, and 0 where it is transparent."""
     with reading(path, "a picture"):
         pixels = _tiff(path) if path.suffix.lower() in TIFF else None
         if pixels is None:
             with Image.open(path) as stored:
                 require_pixels(path, stored.size)
                 picture = ImageOps.exif_transpose(stored)
-            colours = np.reshape(picture.getpalette() or [0, 0, 0], (-1, 3))
-            indexed = picture.mode == "P" and palette and np.ptp(colours, axis=1).any()
-            plain = indexed or picture.mode in ("L", "I", "I;16", "I;16B", "F", "RGB")
+            plain = picture.mode in ("L", "I", "I;16", "I;16B", "F", "RGB") or (mask and _is_indexed(picture))
             pixels = np.asarray(picture if plain else picture.convert("L" if picture.mode in ("1", "LA") else "RGB"))
+            if mask and picture.mode in ("LA", "RGBA") and (alpha := np.asarray(picture.getchannel("A"))).any():
+                pixels = np.atleast_3d(pixels) * (alpha > 0)[..., None]
     return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+
+
+def _is_indexed(picture: Image.Image) -> bool:
+    """Whether a palette's indices are labels. They are not if it is grey, or if a compressor has moved black from 0."""
+    if picture.mode != "P":
+        return False
+    colours = np.reshape(picture.getpalette() or [0, 0, 0], (-1, 3))
+    shows_black = not np.asarray(picture.convert("RGB")).any(axis=2).all()
+    return bool(np.ptp(colours, axis=1).any() and not (colours[0].any() and shows_black))
 
 
 def _tiff(path: Path) -> np.ndarray | None:
@@ -95,26 +106,45 @@ def _tiff(path: Path) -> np.ndarray | None:
 
 def _mask(path: Path) -> np.ndarray:
     """Label values. A black-and-white mask that JPEG or smoothing has blurred is split at its midpoint."""
-    pixels = _pixels(path, palette=True)
+    pixels = _pixels(path, mask=True)
     mask, lossy = pixels.max(axis=2), path.suffix.lower() in JPEG
-    if pixels.shape[2] > 1 and not lossy and (pixels[..., :1] != pixels).any():
-        if len(np.unique(pixels[mask > 0] @ np.array([2**32, 2**16, 1]))) > 1:
-            raise UserError(f"{path} has several colours. Save it as a grey or palette mask, one value for each label.")
-        return np.uint8(255) * (mask > 0)
-    if mask.dtype != np.uint8:
-        return mask
-    counts = np.bincount(mask.ravel(), minlength=256)
-    two_toned = counts[32:224].sum() <= 0.5 * counts[224:].sum()
-    if lossy and not two_toned:
+    if lossy and not _is_two_toned(mask):
         raise UserError(f"{path} is a JPEG but not black and white, so its labels cannot be told apart. Use PNG.")
-    blurred = lossy or (two_toned and counts[224:].any() and np.count_nonzero(counts) > 8 and counts[128:224].any())
-    return np.uint8(255) * (mask > 127) if blurred else mask
+    if _is_coloured(pixels):
+        colours = pixels[mask >= BRIGHT] > MIDDLE if lossy else pixels[mask > 0]
+        if (colours != colours[:1]).any():
+            raise UserError(f"{path} has several colours. Save it as a grey or palette PNG, one value for each label.")
+        return np.uint8(255) * (mask > (MIDDLE if lossy else 0))
+    return np.uint8(255) * (mask > MIDDLE) if lossy or (mask.dtype == np.uint8 and _is_smoothed(mask)) else mask
+
+
+def _is_coloured(pixels: np.ndarray) -> bool:
+    return pixels.shape[2] > 1 and bool((pixels[..., :1] != pixels).any())
+
+
+def _is_two_toned(mask: np.ndarray) -> bool:
+    """Whether the tones between black and white are few, and are no further labels."""
+    between = (mask >= DARK) & (mask < BRIGHT)
+    return bool(between.sum() <= (mask >= BRIGHT).sum() / 2) and _flatness(mask, between) < 0.125
+
+
+def _is_smoothed(mask: np.ndarray) -> bool:
+    """Whether a lossless mask was resized with interpolation, or was once a JPEG."""
+    tones = np.flatnonzero(np.bincount(mask.ravel())[1:255]) + 1
+    is_shaded = len(tones) > 2 and tones[-1] > MIDDLE
+    return bool(is_shaded and _is_two_toned(mask) and _flatness(mask, (mask > 0) & (mask < 255)) < 0.5)
+
+
+def _flatness(mask: np.ndarray, chosen: np.ndarray) -> float:
+    """The share of the chosen pixels that equal two neighbours. Labels form plateaus, and blurred edges slopes."""
+    level = (mask[1:, 1:] == mask[:-1, 1:]) & (mask[1:, 1:] == mask[1:, :-1])
+    return np.count_nonzero(level & chosen[1:, 1:]) / max(1, np.count_nonzero(chosen))
 
 
 def _merged(folder: Path) -> np.ndarray:
     merged = None
     for path in sorted(folder.glob("[!.]*.[pP][nN][gG]")):
-        grey, value = _pixels(path, palette=True).max(axis=2), SOFT_MAPS.get(path.stem.split("_")[-1].lower())
+        grey, value = _pixels(path, mask=True).max(axis=2), SOFT_MAPS.get(path.stem.split("_")[-1].lower())
         layer = np.uint8(value or 255) * (grey > (THREE_OF_FOUR if value else 0))
         if merged is not None and merged.shape != layer.shape:
             raise UserError(f"{path} has {times(layer.shape)} pixels, unlike the other masks in its folder.")

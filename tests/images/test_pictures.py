@@ -1,10 +1,12 @@
+from io import BytesIO
+
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageFilter
 
 from phtrans_monai import UserError
-from phtrans_monai.images.files import read_image, read_labels, read_stamp, write_labels
+from phtrans_monai.images.files import read_image, read_labels, read_names, read_stamp, write_labels
 
 RGB = np.random.default_rng(0).integers(256, size=(30, 44, 3), dtype=np.uint8)
 BLOB = np.hypot(*(np.indices((30, 44)) - [[[12]], [[25]]])) < 9
@@ -19,6 +21,17 @@ def with_exif_turn(path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(RGB)).save(path, exif=exif)
+
+
+def as_jpeg(picture, quality):
+    picture.save(buffer := BytesIO(), "JPEG", quality=quality)
+    return Image.open(buffer)
+
+
+def with_palette(indices, *colours):
+    picture = Image.fromarray(np.uint8(indices))
+    picture.putpalette(np.uint8(colours).tobytes())
+    return picture
 
 
 @pytest.mark.parametrize(
@@ -49,6 +62,10 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path, name, write, expecte
         ("red.png", Image.fromarray(np.uint8([200, 0, 0]) * BLOB[..., None])),
         ("lossy.jpg", MASK.convert("RGB")),
         ("smoothed.png", MASK.filter(ImageFilter.GaussianBlur(0.5))),
+        ("once a jpeg.png", as_jpeg(MASK, 95)),
+        ("once a poor jpeg.png", as_jpeg(MASK, 60)),
+        ("cut out.png", Image.merge("RGBA", [Image.new("L", MASK.size, 255)] * 3 + [MASK])),
+        ("black last.png", with_palette(~BLOB, [200, 0, 0], [0, 0, 0])),
     ],
 )
 def test_binary_masks_however_they_are_saved(tmp_path, name, mask):
@@ -56,11 +73,53 @@ def test_binary_masks_however_they_are_saved(tmp_path, name, mask):
     np.testing.assert_array_equal(upright(read_labels(tmp_path / name))[..., 0], 255 * BLOB)
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.jpg", "not black and white"), ("a.png", "several colours")])
-def test_a_photograph_is_no_mask(tmp_path, name, message):
-    Image.fromarray(RGB // 2).save(tmp_path / name)
+def test_a_halved_mask_and_a_red_jpeg_have_two_classes(tmp_path):
+    large = np.kron(BLOB, np.ones((4, 4), np.uint8))[1:-1, 1:-1]
+    Image.fromarray(255 * large).reduce(2).save(tmp_path / "halved.png")
+    Image.fromarray(np.uint8([255, 0, 0]) * large[..., None]).save(tmp_path / "red.jpg")
+    for name, area in (("halved.png", large.sum() / 4), ("red.jpg", large.sum())):
+        values, counts = np.unique(read_labels(tmp_path / name).data, return_counts=True)
+        assert (values.tolist(), counts[1]) == ([0, 255], pytest.approx(area, rel=0.1))
+
+
+@pytest.mark.parametrize("values", [range(0, 251, 25), [0, 1, 2, 254, 255], [*range(12), 255]])
+def test_small_classes_beside_a_large_bright_one_are_not_taken_for_blur(tmp_path, values):
+    labels = np.tile(np.uint8([*values, *[max(values)] * 30]).repeat(4), (9, 1))
+    Image.fromarray(labels).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(upright(read_labels(tmp_path / "a.png"))[..., 0], labels)
+
+
+def test_palette_indices_are_labels_named_by_their_colours(tmp_path):
+    with_palette(RGB[..., 0] % 3, [0, 0, 0], [128, 0, 0], [0, 128, 0]).save(path := tmp_path / "a.png")
+    np.testing.assert_array_equal(upright(read_labels(path))[..., 0], RGB[..., 0] % 3)
+    assert read_names(path) == {1: "the colour (128, 0, 0)", 2: "the colour (0, 128, 0)"}
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "message"),
+    [
+        ("photograph.jpg", RGB // 2, "not black and white"),
+        ("photograph.png", RGB // 2, "several colours"),
+        ("greys.jpg", np.uint8([[0, 255, 255, 255, 0, 128]]).repeat(20, 0).repeat(20, 1), "not black and white"),
+        ("colours.jpg", np.uint8([[[255, 0, 0], [0, 255, 0]]]).repeat(40, 0).repeat(40, 1), "several colours"),
+    ],
+)
+def test_a_photograph_or_a_jpeg_of_several_classes_is_no_mask(tmp_path, name, pixels, message):
+    Image.fromarray(pixels).save(tmp_path / name)
     with pytest.raises(UserError, match=message):
         read_labels(tmp_path / name)
+
+
+def test_the_mask_of_a_turned_picture_overlays_it_in_a_viewer(tmp_path):
+    with_exif_turn(scan := tmp_path / "a.png")
+    write_labels(tmp_path / "mask.png", np.uint8(read_image([scan]).data[0] > 99), scan)
+    np.testing.assert_array_equal(Image.open(tmp_path / "mask.png"), RGB[..., 0] > 99)
+
+
+def test_soft_maps_count_where_three_of_four_experts_agree(tmp_path):
+    for kind, shares in (("OD", [0, 128, 191, 255, 255]), ("cup", [0, 0, 64, 128, 191])):
+        Image.fromarray(np.uint8([shares] * 2)).save(tmp_path / f"drishtiGS_002_{kind}segSoftmap.png")
+    np.testing.assert_array_equal(upright(read_labels(tmp_path))[0, :, 0], [0, 0, 128, 128, 255])
 
 
 @pytest.mark.parametrize("values", [np.uint8([0, 128, 255]), np.uint16([0, 1, 300])])
@@ -82,3 +141,5 @@ def test_a_cut_picture_is_named(tmp_path):
 def test_a_real_16_bit_tiff(shared):
     path = shared / "data/formats/stardist/img2d.tif"
     np.testing.assert_allclose(upright(read_image([path]))[..., 1], tifffile.imread(path) / 257, rtol=1e-5)
+    mask = path.with_name("mask2d.tif")
+    np.testing.assert_array_equal(upright(read_labels(mask))[..., 0], tifffile.imread(mask))
