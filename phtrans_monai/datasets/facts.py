@@ -15,7 +15,7 @@ from ..images.files import is_picture, read_image, read_labels, read_labels_on, 
 from ..images.geometry import Volume, label_values
 from .cases import Case
 
-STORE = "checks-1.json"  # raise the number when `Facts` or a reader's result changes
+STORE = "checks-2.json"  # raise the number when `Facts` or a reader's result changes
 MANY_VALUES = 32  # from here on, a label map is examined for what else it may be
 SPECK = 4  # pixels
 SCATTERED = 16  # pieces for each value; anatomy has about one
@@ -30,6 +30,7 @@ class Facts:
     lowest: list[float] = field(default_factory=list)  # intensity of each channel
     digest: str = ""  # of the voxels, whatever their format and axis order; empty for a blank image
     values: list[int] = field(default_factory=list)
+    surround: int = 0  # the label value in every corner, if it is one
     names: dict[str, int] = field(default_factory=dict)  # the values of what the label file itself names
     resembles: str = ""  # "image" or "instances", for a label map that looks like either
 
@@ -66,6 +67,7 @@ def _measure(case: Case) -> Facts:
     try:
         labels = read_labels_on(case.label, image.grid, case.images[0]) if image else read_labels(case.label)
         facts.values = sorted(label_values(labels))
+        facts.surround = _surround(labels)
         facts.names = {name: value for value, name in read_names(case.label).items()}
         facts.resembles = _resemblance(labels, len(facts.values)) if len(facts.values) >= MANY_VALUES else ""
     except UserError as error:
@@ -79,6 +81,11 @@ def _digest(image: Volume) -> str:
         for plane in channel:
             digest.update(np.ascontiguousarray(plane).data)
     return digest.hexdigest()
+
+
+def _surround(labels: Volume) -> int:
+    corners = labels.data[0][np.ix_(*[[0, -1]] * 3)]
+    return 0 if np.ptp(corners) else int(corners.max())
 
 
 def _resemblance(labels: Volume, values: int) -> str:

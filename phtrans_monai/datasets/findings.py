@@ -16,6 +16,7 @@ from .layouts import SYNAPSE
 Measured = Sequence[tuple[Case, Facts]]
 
 AIR = -900  # HU
+WHITES = {1, 255, 65535}  # what programs write for the foreground of a binary mask
 OUTLYING = 5  # times the median spacing, either way
 
 
@@ -34,7 +35,7 @@ class Finding:
 def findings(dataset: DataSet, measured: Measured) -> list[Finding]:
     faults = [*dataset.faults, *(error for _, facts in measured for error in facts.errors)]
     sound = [(case, facts) for case, facts in measured if not facts.errors]
-    rules = (_kinds, _labels, _names, _copies, _intensities, _spacings) if sound else ()
+    rules = (_kinds, _labels, _conventions, _names, _copies, _intensities, _spacings) if sound else ()
     return [*map(Finding, dict.fromkeys(faults)), *(finding for rule in rules for finding in rule(dataset, sound))]
 
 
@@ -88,6 +89,21 @@ def _labels(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
         yield Finding(f"{text} Correct them, or name the values in dataset.json.", files, bool(dataset.regions))
 
 
+def _conventions(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    """Programs differ in what they write for background and foreground."""
+    inverted = [case.label for case, facts in measured if facts.surround not in (0, dataset.ignore)]
+    yield from _about(inverted, "These masks have a label in every corner. If that is their background, make it 0.")
+    marks = {frozenset(facts.values) - {dataset.ignore}: case.label for case, facts in measured if facts.values}
+    examples = {value: f"{value} in {path}" for values, path in marks.items() for value in values}
+    is_binary = all(len(values) < 2 and values <= WHITES for values in marks)
+    if is_binary and len(examples) > 1 and examples.keys() - dataset.label_names.keys():
+        yield Finding(
+            "Binary masks mark their foreground with different values, which would become different classes. "
+            "Save all with one value or, if they are classes, name them in dataset.json.",
+            list(examples.values()),
+        )
+
+
 def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     """Slicer numbers segments in the order in which they were drawn, so files can disagree."""
     by_value: dict[int, dict[str, str]] = defaultdict(dict)
@@ -97,6 +113,8 @@ def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
             example = f"'{name}' is {value} in {case.label}"
             by_value[value].setdefault(name.strip().casefold(), example)
             by_name[name.strip().casefold()].setdefault(value, example)
+    for value, name in dataset.label_names.items():
+        by_name.get(name.strip().casefold(), {}).setdefault(value, f"'{name}' is {value} in dataset.json")
     clashes = [text for texts in (*by_value.values(), *by_name.values()) if len(texts) > 1 for text in texts.values()]
     text = "Label files disagree on what a value means. Give each structure one name and one value in all of them."
     yield from _about(list(dict.fromkeys(clashes)), text, blocks=True)

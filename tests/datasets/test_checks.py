@@ -103,6 +103,25 @@ def test_segments_that_were_drawn_in_another_order_are_refused(tmp_path, save):
         require_sound(read_dataset(tmp_path))
 
 
+def test_segments_must_agree_with_dataset_json(tmp_path, save):
+    write_segmentation(tmp_path / "a.seg.nrrd", np.uint8(NOISE > 99), save(tmp_path / "a.nii", NOISE), {1: "Spleen"})
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "spleen": 2}}))
+    with pytest.raises(UserError, match=r"(?s)'Spleen' is 1 in .*'spleen' is 2 in dataset\.json"):
+        require_sound(read_dataset(tmp_path))
+
+
+def test_masks_of_1_and_of_255_are_not_taken_for_two_classes_and_inverted_ones_are_noted(tmp_path, save, capsys):
+    inside = np.pad(np.ones((4, 4, 4), np.uint8), 2)
+    for index, labels in enumerate([inside, 255 * inside, 1 - inside]):
+        save(tmp_path / f"{index}.nii", NOISE[:8, :8, :8] + index)
+        save(tmp_path / f"{index}_seg.nii", labels)
+    with pytest.raises(UserError, match=r"(?s)different values.*1 in .*255 in .*1_seg"):
+        require_sound(read_dataset(tmp_path))
+    assert capsys.readouterr().err.endswith(f"background, make it 0.\n  {tmp_path / '2_seg.nii'}\n")
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "benign": 1, "malignant": 255}}))
+    require_sound(read_dataset(tmp_path))
+
+
 def test_masks_of_different_colours_are_not_merged_into_one_class(tmp_path):
     for name, colour in (("a", [255, 0, 0]), ("b", [0, 255, 0])):
         Image.fromarray(np.uint8(NOISE[..., :3] + ord(name) % 2)).save(tmp_path / f"{name}.png")
