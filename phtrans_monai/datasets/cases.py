@@ -11,6 +11,7 @@ from typing import Any, Literal
 from unicodedata import normalize
 
 from ..base.errors import UserError
+from ..base.progress import listing
 from ..images.dicom import is_dicom, is_series
 from ..images.files import is_picture, is_scan, read_grid, read_image, read_labels_on, split_ending
 from ..images.geometry import Volume
@@ -119,11 +120,16 @@ def pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -
     for name, path in image_of.items():
         channels[name if name in label_of else CHANNEL.sub("", name)].append(path)
     alone = {
-        "An image without a label": [paths[0] for name, paths in channels.items() if name not in label_of],
+        "An image without a label": [path for name in channels if name not in label_of for path in channels[name]],
         "A label without an image": [path for name, path in label_of.items() if name not in channels],
     }
     more += [f"{kind}: {path}. Add its partner, or move it away." for kind, paths in alone.items() for path in paths]
     cases = [Case(name, tuple(channels[name]), label, role) for name, label in label_of.items() if name in channels]
+    more += [
+        f"The images of {case.label} are {listing(case.images)}. Number channels _0000, _0001, … without gaps."
+        for case in cases
+        if list(map(case_id, case.images)) not in ([case.id], [f"{case.id}_{n:04}" for n in range(len(case.images))])
+    ]
     return DataSet("", cases, faults=faults + more)
 
 

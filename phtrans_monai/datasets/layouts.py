@@ -169,8 +169,9 @@ def _acdc(folder: Path) -> DataSet:
     name = "patient[0-9]*/patient[0-9]*_frame*"
     files = [path for depth in range(4) for path in image_files(folder, "*/" * depth + name)]
     labels = [path for path in files if split_ending(path)[0].endswith("_gt")]
-    labelled = {path.parent for path in labels}
-    images = [path for path in files if path.parent in labelled and not split_ending(path)[0].endswith("_gt")]
+    labelled = {path.parent for path in labels}  # the challenge's own test set may come without labels
+    needed = {path for path in files if path.parent in labelled or published.acdc_role(path.name) != "unused"}
+    images = sorted(needed - set(labels)) if labels else []
     part = _split(pair(images, labels), published.acdc_role)
     return joined("ACDC", [part], label_names=published.ACDC_LABELS, modalities=["MRI"])
 

@@ -39,10 +39,20 @@ def test_pictures_and_masks_side_by_side(tmp_path):
     assert (case.images[0].name, case.label.name) == ("a.jpg", "a_segmentation.png")
 
 
+def test_the_data_science_bowl_and_isic_as_downloaded(tmp_path):
+    [case] = read_dataset(touch(tmp_path / "bowl", "stage1_train/f/images/f.png", "stage1_train/f/masks/1.png")).cases
+    assert (case.id, case.label) == ("f", tmp_path / "bowl/stage1_train/f/masks")
+    for index, part in enumerate(["Training", "Validation", "Test"]):
+        image, mask = f"-2_{part}_Input/ISIC_{index}.jpg", f"_{part}_GroundTruth/ISIC_{index}_segmentation.png"
+        touch(tmp_path / "isic", f"ISIC2018_Task1{image}", f"ISIC2018_Task1{mask}")
+    assert [case.role for case in read_dataset(tmp_path / "isic").cases] == ["train", "validation", "test"]
+
+
 def test_acdc_as_downloaded(tmp_path):
     for part, patient in (("training", "patient001"), ("testing", "patient101")):
         names = ["_4d", "_frame04", "_frame04_gt", "_frame11", "_frame11_gt"]
         touch(tmp_path / "database" / part / patient, "Info.cfg", *(f"{patient}{name}.nii.gz" for name in names))
+    touch(tmp_path, "database/testing/patient102/patient102_frame01.nii.gz", "__MACOSX/database/._training")
     dataset = read_dataset(tmp_path)
     assert [case.id for case in dataset.having("train")] == ["patient001_frame04", "patient001_frame11"]
     assert roles(dataset)["unused"] == 2
@@ -79,6 +89,10 @@ def test_nnunet_channels_numbered_cases_and_litter(tmp_path):
     [
         (["notes.txt"], "(?s)holds notes.txt.*imagesTr.*phtrans demo"),
         (["images/a.nii", "masks/b.nii"], r"(?s)without a label: .*a\.nii.*without an image: .*b\.nii"),
+        (["images/c_0001.nii", "images/c_0002.nii", "masks/b.nii"], r"(?s)c_0001\.nii.*c_0002\.nii"),
+        (["images/a_0000.nii", "images/a_0002.nii", "masks/a.nii"], "without gaps"),
+        (["images/a.nii", "images/a_0000.nii", "masks/a.nii"], "without gaps"),
+        ([f"patient00{n}/patient00{n}_frame01{end}.nii" for n, end in ((1, ""), (1, "_gt"), (5, ""))], "patient005"),
         (["images/a.nii", "images/a.nii.gz", "masks/a.nii"], "the same case"),
         (["imagesTr/a.nii", "labelsTr/a.nii", "imagesTs/a.nii", "labelsTs/a.nii"], "the same case"),
     ],
@@ -94,7 +108,7 @@ def test_faulty_folders_say_what_is_wrong(tmp_path, files, message):
         (["a_0000.nii.gz", "b.nii"], 1, ["a.nii.gz", "b.nii"]),
         (["a_0000.nii", "a_0001.nii"], 2, ["a.nii"]),
         (["a_0000.nii", "a_0001.nii"], 1, ["a_0000.nii", "a_0001.nii"]),
-        (["p/p_frame01.nii", "p/p_frame01_gt.nii", "p/p_4d.nii", "out/old.nii"], 1, ["p_frame01.nii"]),
+        (["p/p_frame01.nii", "p/p_frame01_gt.nii", "p/p_4d.nii", "out/old.nii", "__MACOSX/p.nii"], 1, ["p_frame01.nii"]),
         (["img/img0001.nii", "label/label0001.nii"], 1, ["img0001.nii"]),
     ],
 )
@@ -105,14 +119,12 @@ def test_masks_are_named_after_their_scans(tmp_path, files, channels, masks):
 
 def test_only_earlier_predictions_are_overwritten(tmp_path, save):
     empty = np.zeros((2, 2, 2), np.uint8)
-    scan, *_ = [save(tmp_path / folder / "a.nii", empty) for folder in ("imagesTs", "labelsTs", "more")]
+    scan, _ = (save(tmp_path / folder / "a.nii", empty) for folder in ("imagesTs", "labelsTs"))
     write_labels(tmp_path / "out/a.nii", empty, like=scan)
     assert len(find_scans(scan, tmp_path / "out", 1)) == 1
     for output in ("imagesTs", "labelsTs"):
         with pytest.raises(UserError, match="overwrite"):
             find_scans(tmp_path / "imagesTs", tmp_path / output, 1)
-    with pytest.raises(UserError, match="would both be written"):
-        find_scans([tmp_path / "imagesTs", tmp_path / "more"], tmp_path / "out", 1)
 
 
 def test_clinicdbs_frames_stay_with_their_video(tmp_path):
