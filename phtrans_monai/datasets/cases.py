@@ -20,6 +20,7 @@ Role = Literal["train", "validation", "test", "unused"]
 
 CHANNEL = re.compile(r"_\d{4}$")
 LABEL_ENDING = re.compile(r"[._-](gt|seg|segmentation|mask|labels?)$", re.IGNORECASE)
+PART = re.compile(r"[_-](frame|slice)[_-]?\d+", re.IGNORECASE)
 BCV_START = re.compile(r"^(img|label)(?=\d+$)")
 
 
@@ -34,7 +35,7 @@ class Case:
     @property
     def patient(self) -> str:
         """Frames named as in ACDC belong to one patient, and so do slices named as in TransUNet's Synapse."""
-        return self.group or re.sub(r"_(frame|slice)\d+$", "", self.id)
+        return self.group or PART.sub("", self.id)
 
     def read(self) -> tuple[Volume, Volume]:
         """The image, and the labels on its grid."""

@@ -32,7 +32,8 @@ def check(
         dataset = replace(dataset, faults=[*dataset.faults, str(error)])
     measured = _measured(dataset, None)
     counts = ", ".join(f"{len(dataset.having(role))} {role}" for role in ("train", "validation", "test"))
-    say(f"Checked {len(measured)} case(s), laid out as {dataset.layout}: {counts}.")
+    people = len({case.patient for case, _ in measured})
+    say(f"Checked {len(measured)} case(s) of {people} patient(s), laid out as {dataset.layout}: {counts}.")
     if sound := [(case, facts) for case, facts in measured if not facts.errors]:
         values = {value for _, facts in sound for value in facts.values}
         names = dataset.label_names | ({dataset.ignore: "ignore"} if dataset.ignore else {})

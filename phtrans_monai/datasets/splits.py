@@ -52,10 +52,9 @@ def split_as_asked(
     """`split`, after the user's own `patients` and `split_file`; see `tables`. A file's first fold is the default."""
     dataset = by_patient(dataset, str(patients)) if patients else dataset
     if split_file:
-        splits, index, test_fraction = read_splits(Path(split_file)), 0, 0
-        if len(splits) > 1:
-            index, fold = fold or 0, None
-        if index not in range(len(splits)):
+        splits, test_fraction = read_splits(Path(split_file)), 0
+        index, fold = (None, fold) if None in splits else (fold or 0, None)
+        if index not in splits:
             raise UserError(f"There is no fold {index} in {split_file}: its folds run from 0 to {len(splits) - 1}.")
         dataset = with_roles(dataset, splits[index], Path(split_file))
     _refuse_leaks(dataset, pooled=fold is not None)
@@ -77,8 +76,7 @@ def load_split(
 
 def fold_count(split_file: str | Path | None = None) -> int:
     """The folds in a split file or, where there is none or it has no folds, those that `split` makes."""
-    count = len(read_splits(Path(split_file))) if split_file else 1
-    return count if count > 1 else FOLDS
+    return len(splits) if split_file and None not in (splits := read_splits(Path(split_file))) else FOLDS
 
 
 def _refuse_leaks(dataset: DataSet, pooled: bool) -> None:

@@ -41,22 +41,23 @@ def by_patient(dataset: DataSet, patients: str) -> DataSet:
         groups = {name: found[min(pattern.groups, 1)] for name in ids if (found := pattern.search(name))}
     if missing := [name for name in ids if not groups.get(name)]:
         raise UserError(f"`patients` is {patients}, which gives no patient for {listing(missing)}. Cover every case.")
-    return replace(dataset, cases=[replace(case, group=groups[case.id]) for case in dataset.cases])
+    spelling = {group.casefold(): group for group in sorted(groups.values(), reverse=True)}  # Anna and anna are one
+    return replace(dataset, cases=[replace(case, group=spelling[groups[case.id].casefold()]) for case in dataset.cases])
 
 
-def read_splits(path: Path) -> list[Split]:
-    """One split for each fold, from nnU-Net's splits_final.json, one entry of such a file, or a CSV table."""
+def read_splits(path: Path) -> dict[int | None, Split]:
+    """The splits by fold, from nnU-Net's splits_final.json or a CSV table. A file without folds has the fold None."""
     if path.suffix.lower() != ".json":
         return _table_splits(path)
     content = read_json(path)
     try:
-        splits = [
-            [(str(name), _role(side, path)) for side, names in fold.items() for name in _listed(names)]
-            for fold in (content if isinstance(content, list) else [content])
-        ]
+        splits = {
+            fold: [(str(name), _role(side, str(path))) for side, names in sides.items() for name in _listed(names)]
+            for fold, sides in (enumerate(content) if isinstance(content, list) else [(None, content)])
+        }
     except (AttributeError, TypeError):
-        splits = []
-    if not splits or not all(splits):
+        splits = {}
+    if not splits or not all(splits.values()):
         raise UserError(f'{path} should hold {{"train": ["a", "b"], "val": ["c"]}}, or a list with one for each fold.')
     return splits
 
@@ -75,17 +76,20 @@ def with_roles(dataset: DataSet, split: Split, path: Path) -> DataSet:
     return replace(dataset, cases=[replace(case, role=roles.get(case.id, "unused")) for case in dataset.cases])
 
 
-def _table_splits(path: Path) -> list[Split]:
+def _table_splits(path: Path) -> dict[int | None, Split]:
     """Each case has a side, or the number of the fold in which it is for validation."""
-    rows = _columns(path, ["split", "fold"])
+    rows = [(name, value.removesuffix(".0")) for name, value in _columns(path, ["split", "fold"])]  # as pandas writes
     folds = sorted({int(value) for _, value in rows if value.isdecimal()})
 
-    def side(value: str, fold: int | None) -> Role:
-        return ("validation" if int(value) == fold else "train") if value.isdecimal() else _role(value, path)
+    def side(name: str, value: str, fold: int | None) -> Role:
+        if value.isdecimal():
+            return "validation" if int(value) == fold else "train"
+        return _role(value, f"The row '{name}' of {path}")
 
     if folds != list(range(len(folds))):
         raise UserError(f"{path} has the folds {listing(folds)}. Number them 0, 1, 2, … without gaps.")
-    return [[(name, side(value, fold)) for name, value in rows] for fold in folds or [0]]
+    keys: Sequence[int | None] = folds or [None]
+    return {fold: [(name, side(name, value, fold)) for name, value in rows] for fold in keys}
 
 
 def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
@@ -98,9 +102,11 @@ def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
     for rows in tables:
         for index, row in enumerate(rows):
             header = [re.sub(r"[ _]?id$", "", cell.lower()) for cell in row]
-            if "case" in header and (title := next((title for title in titles if title in header), None)):
+            if "case" in header and (found := [title for title in header if title in titles]):
+                if len(found) > 1:
+                    raise UserError(f"{path} has the columns {listing(found)}. Merge them into one.")
                 cells = [dict(zip(header, row, strict=False)) for row in rows[index + 1 :] if any(row)]
-                return [(row.get("case", ""), row.get(title, "")) for row in cells]
+                return [(row.get("case", ""), row.get(found[0], "")) for row in cells]
     raise UserError(f"{path} needs a header with the columns 'case' and '{titles[0]}'.")
 
 
@@ -120,10 +126,10 @@ def _by_id(rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path:
     return values
 
 
-def _role(text: str, path: Path) -> Role:
+def _role(text: str, where: str) -> Role:
     if role := ROLES.get(_tidy(text).lower()):
         return role
-    raise UserError(f"{path} has '{text}' where it should say train, val or test.")
+    raise UserError(f"{where} has '{text}' where it should say train, val or test.")
 
 
 def _listed(names: object) -> list[object]:

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from phtrans_monai import UserError, load_split
+from phtrans_monai.datasets.cases import Case
 from phtrans_monai.datasets.splits import fold_count
 
 CASES = [f"{patient}-{side}" for patient in "abcdef" for side in "LR"]
@@ -33,6 +35,7 @@ def load(tmp_path):
         "^[a-z]",
         r"(\w)-[LR]",
         "case,patient\n" + "".join(f"{name},{name[0]}\n" for name in CASES),
+        "case,patient\n" + "".join(f"{name},{name[0].upper() if 'L' in name else name[0]}\n" for name in CASES),
         "\ufeffStudy 7\r\n\r\nPatient ID;age;Case\r\n"
         + "".join(f"{n[0]} ;5; {n}_0000.nii.gz\r\n;;\r\n" for n in CASES),
     ],
@@ -49,12 +52,23 @@ def test_nnunets_folds(load, tmp_path):
     assert (fold_count(tmp_path / "split_file.json"), fold_count(None)) == (2, 5)
 
 
+def test_a_file_with_one_fold_is_not_divided_anew(load, tmp_path):
+    assert load(0, split_file=FOLDS[:1])["validation"] == FOLDS[0]["val"]
+    assert fold_count(tmp_path / "split_file.json") == 1
+
+
+@pytest.mark.parametrize("name", ["p7_frame01", "p7_frame12_slice3", "p7_frame01_slice_3", "p7-Slice-004"])
+def test_frames_and_slices_are_their_patients(name):
+    assert Case(name, (), Path()).patient == "p7"
+
+
 @pytest.mark.parametrize(
     "split",
     [
         {"train": ["a", "b-L", "b-R"], "Validation": ["c"], "test": ["d"]},
         "case,split\na,train\nb,Training\nc,val\nd,test\n",
         "case\tfold\na\t1\nb\t2\nc\t0\nd\ttest\n",
+        "case,fold\na,1.0\nb,2.0\nc,0.0\nd,test\n",
     ],
 )
 def test_the_users_own_split(load, split):
@@ -72,7 +86,9 @@ def test_the_users_own_split(load, split):
         ({"split_file": {"val": ["a-L"]}}, "no training case"),
         ({"split_file": FOLDS, "fold": 2}, "no fold 2"),
         ({"split_file": "case,fold\na-L,1\nb-L,2\n"}, "Number them 0, 1"),
-        ({"split_file": "case,split\na-L,trian\n"}, "'trian'"),
+        ({"split_file": "case,split\na-L,trian\n"}, "row 'a-L' .* has 'trian'"),
+        ({"split_file": "case,split,fold\na-L,train,0\n"}, "columns split, fold"),
+        ({"split_file": {"train": CASES[:4]}, "fold": 0}, "from 4 patient.* at least 5"),
         ({"patients": "a-L,a\n"}, "needs a header"),
         ({"patients": "^[a-e]"}, "no patient for f-L, f-R"),
         ({"patients": "("}, "nor a pattern"),
