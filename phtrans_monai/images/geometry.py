@@ -76,14 +76,14 @@ class Volume:
     def oriented(self, axes: str, coarsest_first: bool = False) -> "Volume":
         """A view whose axes point to `axes`, such as "SAL": superior, anterior, left.
 
-        With `coarsest_first`, the slice axis of a thick stack then moves to the front. This suits oblique stacks,
-        as in cardiac MRI, whose slice axis is not an anatomical one.
+        The slice axis of a single slice then moves to the front, and with `coarsest_first` that of a thick stack.
+        This suits oblique stacks, as in cardiac MRI, whose slice axis is not an anatomical one.
         """
         volume = self.turned(ornt_transform(io_orientation(self.affine), axcodes2ornt(axes)))
-        spacing = volume.grid.spacing
-        if not (coarsest_first and is_thick(spacing)):
-            return volume
-        order = np.argsort(spacing < spacing.max(), kind="stable")
+        spacing, in_plane = volume.grid.spacing, np.array(volume.grid.shape) > 1
+        if in_plane.all() and coarsest_first and is_thick(spacing):
+            in_plane = spacing < spacing.max()
+        order = np.argsort(in_plane, kind="stable")
         return volume.turned(np.column_stack([np.argsort(order), np.ones(3)]))
 
     def padded_to(self, grid: Grid) -> "Volume":

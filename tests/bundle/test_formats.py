@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 
 import phtrans_monai as p
 from phtrans_monai.images.files import read_labels
@@ -98,3 +99,27 @@ def test_a_refused_plan_can_be_made_once_the_data_are_mended(tmp_path, make_ball
     with pytest.raises(p.UserError, match="block training"):
         p.plan(data, tmp_path / "bundle", minutes=0.1)
     assert len(config(p.plan(make_balls(data, cases=2), tmp_path / "bundle", minutes=0.1))["labels"]) == 3
+
+
+@pytest.mark.parametrize("shape", [(20, 18, 1), (20, 1, 18)])
+def test_axial_or_coronal_slices_are_planned_as_2d(tmp_path, make_balls, monkeypatch, shape):
+    monkeypatch.setattr("phtrans_monai.planning.planner.operations_per_second", lambda _: 1e10)
+    planned = config(p.plan(make_balls(tmp_path / "data", cases=2, shape=shape), tmp_path / "bundle", minutes=0.1))
+    assert len(planned["patch_size"]) == 2
+
+
+@pytest.mark.parametrize(("values", "axes"), [((1,), [0, 1, 2]), ((1, 2), [0, 1])])
+def test_several_labels_are_not_mirrored_from_left_to_right(tmp_path, make_balls, monkeypatch, values, axes):
+    monkeypatch.setattr("phtrans_monai.planning.planner.operations_per_second", lambda _: 1e13)
+    planned = config(p.plan(make_balls(tmp_path / "data", cases=2, values=values), tmp_path / "bundle", minutes=600))
+    assert (planned["preprocessing"]["transforms"][1]["axes"], planned["mirror_axes"]) == ("SAL", axes)
+
+
+def test_an_empty_case_and_an_absent_class_train(tmp_path, make_balls, save, tiny, capsys):
+    data = make_balls(tmp_path / "data", cases=2)
+    save(data / "labels/ball0.nii.gz", np.zeros((20, 18, 16), np.uint8))
+    (data / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "shell": 1, "core": 2, "ghost": 3}}))
+    p.train(bundle := p.plan(data, tmp_path / "bundle", minutes=0.1, device="cpu"), **tiny)
+    assert "cannot learn them. Add cases that do.\n  ghost" in capsys.readouterr().err
+    assert list(config(bundle)["labels"]) == ["0", "1", "2"]
+    assert all(weights.isfinite().all() for weights in torch.load(bundle / "models/model.pt").values())

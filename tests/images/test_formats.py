@@ -60,12 +60,14 @@ def test_scans_keep_their_place_and_masks_get_their_header(
     assert (read_stamp(mask), read_stamp(scan)) == (STAMP, None)
 
 
-@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA"])
+@pytest.mark.parametrize("name", ["A.NRRD", "A.MHA", "A.NII.GZ"])
 def test_upper_case_endings(tmp_path, nifti, name):
     sitk.WriteImage(sitk.ReadImage(nifti), tmp_path / name.lower())
     scan = (tmp_path / name.lower()).rename(tmp_path / name)
     assert_same(read_image([scan]), CT, OBLIQUE)
-    assert mask_name(scan) == "A" + name[1:].lower()
+    files.write_labels(mask := tmp_path / "out" / mask_name(scan), LABELS, scan)
+    assert mask.name.upper() == name
+    assert_same(read_labels(mask), LABELS, OBLIQUE)
 
 
 @pytest.mark.parametrize(("ending", "join"), [(e, j) for e in (".nrrd", ".mha") for j in ("Compose", "JoinSeries")])

@@ -115,11 +115,19 @@ def test_labels_on_another_grid_or_with_unknown_values_are_refused(tmp_path):
     image, labels = scan(np.eye(4))
     nearly, moved = (scan(from_matvec(np.eye(3), [shift, 0, 0]))[1] for shift in (1e-3, 2))
     assert p.LoadImaged(1, VALUES)(saved(tmp_path, image, nearly))["label"].max() == 2
-    with pytest.raises(p.UserError, match=r"label\.nii is not on the grid of .*image\.nii"):
+    with pytest.raises(p.UserError, match=r"label\.nii is not on the grid of .*image\.nii.*\n.*origin \(2.*\n.*origin \(0"):
         p.LoadImaged(1, VALUES)(saved(tmp_path, image, moved))
     with pytest.raises(p.UserError, match="310"):
         p.LoadImaged(1, [0, 200])(saved(tmp_path, image, labels))
     assert p.LoadImaged(1, [0, 200], as_background=[310])(saved(tmp_path, image, labels))["label"].sum() == 320
+
+
+@pytest.mark.parametrize(("frames", "channels", "is_series"), [(1, 1, False), (3, 3, False), (3, 1, True)])
+def test_a_fourth_axis_holds_the_models_channels_or_else_frames(tmp_path, save, frames, channels, is_series):
+    data = np.random.default_rng(0).random((5, 4, 3, frames), np.float32)
+    sample = p.LoadImaged(channels, VALUES)({"image": save(tmp_path / "a.nii", data)})
+    np.testing.assert_array_equal(sample["image"], np.moveaxis(data, -1, 0))
+    assert sample["is_series"] == is_series
 
 
 def test_intensity_schemes(tmp_path):
