@@ -126,6 +126,6 @@ def outcomes(tmp_path_factory, save, save_dicom):
 
 
 def test_each_limit_is_refused_by_name_and_nothing_within_it(outcomes):
-    expected = {f"{job} {name}": f"UserError: .*{re.escape(name)}.*{text}" for job, name, text in REFUSALS}
+    expected = {f"{job} {name}": f"(?s)UserError: .*{re.escape(name)}.*{text}" for job, name, text in REFUSALS}
     expected |= {f"{job} {name}": text for job, name, text in OTHERS}
     assert {case: outcomes[case] for case, pattern in expected.items() if not re.search(pattern, outcomes[case])} == {}

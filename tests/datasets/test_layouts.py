@@ -105,10 +105,10 @@ def test_faulty_folders_say_what_is_wrong(tmp_path, files, message):
 @pytest.mark.parametrize(
     ("files", "channels", "masks"),
     [
-        (["a_0000.nii.gz", "b.nii"], 1, ["a.nii.gz", "b.nii"]),
+        (["a_0000.nii.gz", "b.nii", "__MACOSX/c.nii"], 1, ["a.nii.gz", "b.nii"]),
         (["a_0000.nii", "a_0001.nii"], 2, ["a.nii"]),
         (["a_0000.nii", "a_0001.nii"], 1, ["a_0000.nii", "a_0001.nii"]),
-        (["p/p_frame01.nii", "p/p_frame01_gt.nii", "p/p_4d.nii", "out/old.nii", "__MACOSX/p.nii"], 1, ["p_frame01.nii"]),
+        (["p/p_frame01.nii", "p/p_frame01_gt.nii", "p/p_4d.nii", "out/old.nii"], 1, ["p_frame01.nii"]),
         (["img/img0001.nii", "label/label0001.nii"], 1, ["img0001.nii"]),
     ],
 )

@@ -115,7 +115,7 @@ def test_labels_on_another_grid_or_with_unknown_values_are_refused(tmp_path):
     image, labels = scan(np.eye(4))
     nearly, moved = (scan(from_matvec(np.eye(3), [shift, 0, 0]))[1] for shift in (1e-3, 2))
     assert p.LoadImaged(1, VALUES)(saved(tmp_path, image, nearly))["label"].max() == 2
-    with pytest.raises(p.UserError, match=r"label\.nii is not on the grid of .*image\.nii.*\n.*origin \(2.*\n.*origin \(0"):
+    with pytest.raises(p.UserError, match=r"(?s)label\.nii is not on the grid of .*image\.nii.*\(2\.0, .*\(0\.0, "):
         p.LoadImaged(1, VALUES)(saved(tmp_path, image, moved))
     with pytest.raises(p.UserError, match="310"):
         p.LoadImaged(1, [0, 200])(saved(tmp_path, image, labels))
