@@ -122,17 +122,19 @@ def _is_coloured(pixels: np.ndarray) -> bool:
     return pixels.shape[2] > 1 and bool((pixels[..., :1] != pixels).any())
 
 
-def _is_two_toned(mask: np.ndarray) -> bool:
+def _is_two_toned(mask: np.ndarray, slack: int = 0) -> bool:
     """Whether the tones between black and white are few, and are no further labels."""
     between = (mask >= DARK) & (mask < BRIGHT)
-    return bool(between.sum() <= (mask >= BRIGHT).sum() / 2) and _flatness(mask, between) < 0.125
+    return bool(between.sum() <= (mask >= BRIGHT).sum() / 2 + slack) and _flatness(mask, between) < 0.125
 
 
 def _is_smoothed(mask: np.ndarray) -> bool:
     """Whether a lossless mask was resized with interpolation, or was once a JPEG."""
     tones = np.flatnonzero(np.bincount(mask.ravel())[1:255]) + 1
-    is_shaded = len(tones) > 2 and tones[-1] > MIDDLE
-    return bool(is_shaded and _is_two_toned(mask) and _flatness(mask, (mask > 0) & (mask < 255)) < 0.5)
+    if len(tones) < 2 or tones[-1] <= MIDDLE:
+        return False
+    slack = mask.size // 100  # a small object is mostly edge
+    return _is_two_toned(mask, slack) and _flatness(mask, (mask > 0) & (mask < 255)) < 0.5
 
 
 def _flatness(mask: np.ndarray, chosen: np.ndarray) -> float:

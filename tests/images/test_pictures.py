@@ -63,6 +63,7 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path, name, write, expecte
         ("lossy.jpg", MASK.convert("RGB")),
         ("smoothed.png", MASK.filter(ImageFilter.GaussianBlur(0.5))),
         ("once a jpeg.png", as_jpeg(MASK, 95)),
+        ("once a fine jpeg.png", as_jpeg(MASK, 100)),
         ("once a poor jpeg.png", as_jpeg(MASK, 60)),
         ("cut out.png", Image.merge("RGBA", [Image.new("L", MASK.size, 255)] * 3 + [MASK])),
         ("black last.png", with_palette(~BLOB, [200, 0, 0], [0, 0, 0])),
@@ -73,11 +74,12 @@ def test_binary_masks_however_they_are_saved(tmp_path, name, mask):
     np.testing.assert_array_equal(upright(read_labels(tmp_path / name))[..., 0], 255 * BLOB)
 
 
-def test_a_halved_mask_and_a_red_jpeg_have_two_classes(tmp_path):
+def test_shrunk_masks_and_a_red_jpeg_have_two_classes(tmp_path):
     large = np.kron(BLOB, np.ones((4, 4), np.uint8))[1:-1, 1:-1]
     Image.fromarray(255 * large).reduce(2).save(tmp_path / "halved.png")
     Image.fromarray(np.uint8([255, 0, 0]) * large[..., None]).save(tmp_path / "red.jpg")
-    for name, area in (("halved.png", large.sum() / 4), ("red.jpg", large.sum())):
+    Image.fromarray(255 * np.pad(large, 200)).resize((58, 52), Image.Resampling.BILINEAR).save(tmp_path / "small.png")
+    for name, area in (("halved.png", large.sum() / 4), ("small.png", large.sum() / 99), ("red.jpg", large.sum())):
         values, counts = np.unique(read_labels(tmp_path / name).data, return_counts=True)
         assert (values.tolist(), counts[1]) == ([0, 255], pytest.approx(area, rel=0.1))
 
