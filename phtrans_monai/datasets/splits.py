@@ -85,7 +85,10 @@ def _refuse_leaks(dataset: DataSet, pooled: bool) -> None:
     for case in dataset.having("train", "validation", "test"):
         sides[case.patient].add("train" if pooled and case.role == "validation" else case.role)
     if leaks := [f"{patient} ({' and '.join(sorted(roles))})" for patient, roles in sides.items() if len(roles) > 1]:
-        raise UserError(f"Patients on both sides of the split: {listing(leaks)}. Keep each patient's cases on one.")
+        raise UserError(
+            f"Patients on both sides of the split: {listing(leaks)}. Keep each patient's cases on one or, if their "
+            "names mislead, tell the patients with `patients`."
+        )
 
 
 def _with_role(case: Case, roles: dict[str, Role]) -> Case:
