@@ -115,7 +115,8 @@ def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
             by_name[name.strip().casefold()].setdefault(value, example)
     for value, name in dataset.label_names.items():
         by_name.get(name.strip().casefold(), {}).setdefault(value, f"'{name}' is {value} in dataset.json")
-    clashes = [text for texts in (*by_value.values(), *by_name.values()) if len(texts) > 1 for text in texts.values()]
+    meanings: list[dict] = [*by_value.values(), *by_name.values()]
+    clashes = [text for texts in meanings if len(texts) > 1 for text in texts.values()]
     text = "Label files disagree on what a value means. Give each structure one name and one value in all of them."
     yield from _about(list(dict.fromkeys(clashes)), text, blocks=True)
 

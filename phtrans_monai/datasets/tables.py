@@ -72,7 +72,8 @@ def with_roles(dataset: DataSet, split: Split, path: Path) -> DataSet:
         raise UserError(f"{path} names no training case.")
     if unused := [case.id for case in dataset.having("train", "validation") if case.id not in roles]:
         say(f"{path} leaves out {listing(unused)}, which will not be used.")
-    roles = {case.id: "test" for case in dataset.having("test")} | roles
+    for case in dataset.having("test"):
+        roles.setdefault(case.id, "test")
     return replace(dataset, cases=[replace(case, role=roles.get(case.id, "unused")) for case in dataset.cases])
 
 

@@ -140,7 +140,7 @@ def _is_smoothed(mask: np.ndarray) -> bool:
 def _flatness(mask: np.ndarray, chosen: np.ndarray) -> float:
     """The share of the chosen pixels that equal two neighbours. Labels form plateaus, and blurred edges slopes."""
     level = (mask[1:, 1:] == mask[:-1, 1:]) & (mask[1:, 1:] == mask[1:, :-1])
-    return np.count_nonzero(level & chosen[1:, 1:]) / max(1, np.count_nonzero(chosen))
+    return float((level & chosen[1:, 1:]).sum() / (chosen.sum() or 1))
 
 
 def _merged(folder: Path) -> np.ndarray:
