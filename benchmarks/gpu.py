@@ -28,7 +28,8 @@ from phtrans_monai.transforms.resample import resize_image
 sys.path.append(str(Path(__file__).with_name("contenders")))
 import stock
 
-WARM_UP = 5  # steps, in which the network is compiled
+WORKERS = os.cpu_count() or 1
+WARM_UP = 5 + 2 * WORKERS  # steps, in which the network is compiled and the batches made ahead are used up
 
 
 class Clock:
@@ -74,7 +75,7 @@ def train_stock(value: Callable, steps: int, device: str) -> dict[str, float]:
     cut = [transforms.SpatialPadd(stock.BOTH, size), transforms.RandSpatialCropd(stock.BOTH, size)]
     batch_size, steps_of = value("batch_size"), transforms.Compose([*cut, stock.augmentation(value("patch_size"))])
     patches = monai_data.Dataset(cases * (clock.total * batch_size // len(cases) + 1), steps_of)
-    loader = monai_data.DataLoader(patches, os.cpu_count() or 1, batch_size=batch_size, pin_memory=device != "cpu")
+    loader = monai_data.DataLoader(patches, WORKERS, batch_size=batch_size, pin_memory=device != "cpu")
     network, loss = value("network_def").to(device), stock.loss_function()
     optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.99, nesterov=True)
     for batch in islice(loader, clock.total):
@@ -115,7 +116,7 @@ def main(steps: int = 50, device: str = "cuda", tiny: bool = False, output: Path
         inputs.write_scan(scans / "ct.nii.gz", Volume(large, small.grid.resized(shape).affine))
         model, peer = p.Segmenter(bundle, device=device, redo=True), inputs.with_peer_model(bundle) / "peer"
         ours["seconds a scan"] = second_time(lambda: model.predict(scans, masks / "ours"))
-        theirs["seconds a scan"] = second_time(lambda: stock.predict(peer, scans, masks / "stock", 0.5, device))
+        theirs["seconds a scan"] = second_time(stock.predictor(peer, scans, masks / "stock", 0.5, device))
     card = torch.cuda.get_device_name() if device == "cuda" else device
     write_json(output, {"device": card, "phtrans-monai": ours, "stock MONAI": theirs})
     print(output.read_text())

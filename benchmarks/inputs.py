@@ -37,7 +37,7 @@ def abdomen(data: Path) -> tuple[Volume, Volume]:
     largest = 1 + np.argsort(-np.bincount(labels.ravel())[1:])[:ORGANS]
     table = np.zeros(labels.max() + 1, np.uint8)
     table[largest] = range(1, ORGANS + 1)
-    shape = np.rint(image.grid.shape * image.grid.spacing / CT_SPACING).astype(int)
+    shape = np.rint(image.grid.spacing * image.grid.shape / CT_SPACING).astype(int)
     shape[0], corner = CT_SHAPE[0], (shape - CT_SHAPE) // 2 * [0, 1, 1]
     ct = (
         cut(resize_image(torch.from_numpy(image.data + 1000), shape.tolist(), [3] * 3).numpy(), corner, CT_SHAPE) - 1000

@@ -17,7 +17,7 @@ from phtrans_monai.images.files import read_labels
 OURS = "phtrans-monai"
 PHTRANS = Path(sys.executable).with_name("phtrans")
 MEMORY = 20 * 2**30  # a contender that asks for more fails, instead of taking the machine down
-HEADER = "| Work | Ours: s | GB | Peers: s, GB | Ratio | Agreement with the fastest peer |\n|---|---|---|---|---|---|"
+HEADER = "| Work | Ours: s | GB | Peers: s, GB | Ratio | Remark |\n|---|---|---|---|---|---|"
 
 
 @dataclass
@@ -73,4 +73,5 @@ def print_row(work: str, costs: Mapping[str, Cost | None], remark: str) -> None:
         if name != OURS
     )
     ratio = f"**{peer.seconds / ours.seconds:.1f}×**" if peer else "–"
-    print(f"| {work} | {ours.seconds:.3g} | {ours.gigabytes:.2f} | {peers or '–'} | {ratio} | {remark} |", flush=True)
+    memory = f"{ours.gigabytes:.2f}" if peers else "–"
+    print(f"| {work} | {ours.seconds:.3g} | {memory} | {peers or '–'} | {ratio} | {remark} |", flush=True)

@@ -10,10 +10,9 @@ from typing import Annotated
 
 import inputs
 import numpy as np
-import torch
 import typer
-from measuring import HEADER, OURS, PHTRANS, Cost, agreement, fastest_peer, masks_in, print_row, run
-from networks import operations, print_networks
+from measuring import HEADER, OURS, PHTRANS, Cost, agreement, masks_in, print_row, run
+from networks import matrix_rate, operations, print_networks
 
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json
@@ -22,7 +21,6 @@ from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.datasets.phantom import write_phantoms
 from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
-from phtrans_monai.planning.machine import operations_per_second
 
 CONTENDERS = Path(__file__).with_name("contenders")
 QUICK = ("start", "stages", "folder")
@@ -34,12 +32,18 @@ STAGES = {  # each with the contenders that have it, as "script" or "script:job"
     "augment": {"nnU-Net": "nnunet", "MONAI": "stock"},
     "loss": {"nnU-Net": "nnunet", "MONAI": "stock"},
     "window": {"plain PyTorch": "stock"},
+    "window_in_float32": {"plain PyTorch": "stock:window"},
 }
 PREDICTORS = {
     "nnU-Net": ["nnunet"],
     "nnU-Net by torch": ["nnunet", "data", "probabilities"],
     "nnU-Net restoring by torch": ["nnunet", "probabilities"],
     "MONAI": ["stock"],
+}
+VARIANTS = {
+    "the same windows in float32": ["--set", "skip_air=False", "--set", "amp=False"],
+    "the same windows": ["--set", "skip_air=False"],
+    "by default": [],
 }
 NNUNET_BATCH = 2  # its planned 6 learns far less in minutes
 
@@ -54,7 +58,7 @@ class Benchmark:
     def start(self) -> None:
         for work, arguments in {"`phtrans --help`": ["--help"], "A usage error": ["predict"]}.items():
             cost = run("sh", "-c", '"$@"; [ $? -le 1 ]', "sh", PHTRANS, *arguments, log=self.log)
-            print_row(work, {OURS: cost and Cost(cost.seconds, np.nan)}, "–")
+            print_row(work, {OURS: cost}, "–")
 
     def stages(self) -> None:
         small, large = self.output / "small", self.output / "large"
@@ -71,16 +75,14 @@ class Benchmark:
         ]
         for script in ("ours", "stock", "nnunet"):
             jobs = [f"{job}:{folder}" for row in entries for owner, job, folder in row.values() if owner == script]
-            self.contender(script, "stages", *jobs)
+            self.contender(script, "stages", *dict.fromkeys(jobs))
         for (stage, folder), row in zip(rows, entries, strict=True):
             files = {name: folder / f"{script}.{job}.json" for name, (script, job, _) in row.items()}
             costs = {name: Cost(*read_json(path)) if path.exists() else None for name, path in files.items()}
-            remark = agreement(
-                *(np.load(files[name].with_suffix(".npy")) for name in (OURS, fastest_peer(costs) or OURS))
-            )
-            if stage == "window" and (ours := costs[OURS]):
-                rate = operations(inputs.BCV_BUNDLE, training=False) / ours.seconds
-                remark += f"; {rate / operations_per_second(torch.device('cpu')):.0%} of the matrix-product rate"
+            remark = agreement(*[np.load(path.with_suffix(".npy")) for name, path in files.items() if costs[name]][:2])
+            if stage.startswith("window") and (ours := costs[OURS]):
+                rate, limit = operations(inputs.BCV_BUNDLE, training=False) / ours.seconds, matrix_rate()
+                remark += f"; {rate / limit:.0%} of the matrix-product rate of {limit / 1e9:.0f} GFLOP/s"
             print_row(f"{stage}, {'Hippocampus' if folder == small else 'CT'}", costs, remark)
 
     def folder(self) -> None:
@@ -91,12 +93,11 @@ class Benchmark:
     def agreement(self) -> None:
         """A model that has learnt something, whose labels are worth comparing."""
         model = inputs.with_peer_model(self.trained("abdomen", self.ct_data, minutes=1.5))
-        variants = {"the same windows": ["--set", "skip_air=False"], "by default": []}
-        self.predictions("CT, small trained network", model, self.ct_data / "images", ["nnU-Net"], variants)
+        self.predictions("CT, small trained network", model, self.ct_data / "images", ["nnU-Net"], VARIANTS)
 
     def ct(self) -> None:
-        """Each peer takes a quarter of an hour for this, so only the fastest that resamples as we do runs."""
-        variants = {"the same windows": ["--set", "skip_air=False"], "by default": [], "`--fast`": ["--fast"]}
+        """Each peer takes ten minutes or more for this, so only the fastest that resamples as we do runs."""
+        variants = VARIANTS | {"`--fast`": ["--fast"]}
         peers = ["nnU-Net restoring by torch"]
         self.predictions("CT, PHTrans for BCV", self.bcv_model, self.ct_data / "images", peers, variants)
 
@@ -113,7 +114,7 @@ class Benchmark:
 
     def fast(self) -> None:
         write_phantoms(self.output / "phantoms")
-        models = {
+        models: dict[str, tuple[Path, dict]] = {
             "ACDC": (self.data / "ACDC", {"minutes": 3, "dims": 2}),
             "phantoms": (self.output / "phantoms", {"minutes": 1.5, "patch_size": [16, 24, 24], "batch_size": 4}),
         }
@@ -159,7 +160,7 @@ class Benchmark:
             script, *options = PREDICTORS[name]
             costs[name] = self.contender(script, "predict", model / "peer", scans, masks[name], overlap, *options)
         for variant, flags in variants.items():
-            ours, peer = self.fresh(OURS), fastest_peer(costs)
+            ours, peer = self.fresh(OURS), next((name for name in peers if costs[name]), None)
             cost = run(PHTRANS, "predict", model, scans, "-o", ours, "--set", "keep_largest=[]", *flags, log=self.log)
             remark = agreement(masks_in(ours), masks_in(masks[peer])) if peer and cost else "–"
             print_row(f"{work}, {variant}", {OURS: cost, **costs}, remark)

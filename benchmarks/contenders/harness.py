@@ -22,7 +22,7 @@ BCV_PATCH = (48, 192, 192)
 BCV_SCALES = [(1, 1, 1), (1, 2, 2), (2, 4, 4), (4, 8, 8)]  # of the four supervised outputs
 CLASSES = 14
 REPEATS = {"augment": 100}  # its steps are random, so the mean of many counts; else the best of up to three
-SECONDS = {"augment": 60, "window": 13}  # after which a stage is not repeated; else 3
+SECONDS = {"augment": 60, "window": 13, "window_in_float32": 13}  # after which a stage is not repeated; else 3
 
 
 class Case:

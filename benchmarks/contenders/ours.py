@@ -13,7 +13,7 @@ import phtrans_monai as p
 from phtrans_monai.base.files import read_json
 from phtrans_monai.evaluation.metrics import score_case
 from phtrans_monai.images.geometry import Grid
-from phtrans_monai.inference.runtime import channels_last
+from phtrans_monai.inference.runtime import autocast, channels_last
 from phtrans_monai.transforms.restore import restore as restore_labels
 
 BCV = ConfigParser(read_json(Path(__file__).parents[2] / "bundles/phtrans_bcv/configs/train.json"))
@@ -23,7 +23,7 @@ def preprocess(case: Case) -> Run:
     affine = torch.diag(torch.tensor([*case.spacing, 1], dtype=torch.float64))
     sample = {key: MetaTensor(torch.from_numpy(case[key][None]), affine) for key in ("image", "label")}
     steps = Compose([p.CropNonzerod(), p.Resampled(case.target), p.Normalised(case.plan["intensity"])])
-    return lambda: steps(sample)["label"].numpy()[0]  # type: ignore[call-overload]
+    return lambda: steps(sample)["label"].numpy()[0]
 
 
 def restore(case: Case) -> Run:
@@ -54,10 +54,14 @@ def loss(case: Case) -> Run:
     return lambda: torch.autograd.grad(function(logits, labels), logits)[-1] * 1e6
 
 
-def window(case: Case) -> Run:
+def window(case: Case, amp: bool = True) -> Run:
     network = p.load_network(BCV.get_parsed_content("network_def"), case.folder / "model.pt", "cpu")
     image = channels_last(case.patch(BCV_PATCH)[0][None])
-    return torch.inference_mode()(lambda: network(image)[0, :, ::4])
+    return torch.inference_mode()(autocast(image.device, amp)(lambda: network(image)[0, :, ::4].float()))
+
+
+def window_in_float32(case: Case) -> Run:
+    return window(case, amp=False)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ def normalisation(plan: dict[str, Any]) -> list[Any]:
     if rule["scheme"] != "ct":
         return [t.NormalizeIntensityd("image")]
     low, high = rule["clip"]
-    return [t.ScaleIntensityRanged("image", low, high, *((np.array([low, high]) - rule["mean"]) / rule["std"]), True)]
+    least, most = ((value - rule["mean"]) / rule["std"] for value in (low, high))
+    return [t.ScaleIntensityRanged("image", low, high, least, most, clip=True)]
 
 
 def augmentation(patch: Any = BCV_PATCH) -> t.Compose:
@@ -50,15 +51,15 @@ def loss_function() -> DeepSupervisionLoss:
 def preprocess(case: Case) -> Run:
     affine = torch.diag(torch.tensor([*case.spacing, 1], dtype=torch.float64))
     sample = {key: MetaTensor(torch.from_numpy(case[key][None]), affine) for key in BOTH}
-    resample = t.Spacingd(BOTH, case.target, mode=[3, 0], padding_mode="nearest", dtype=np.float32)
+    resample = t.Spacingd(BOTH, case.target, mode=[3, 0], padding_mode="nearest", dtype=np.float32)  # type: ignore[list-item]
     steps = t.Compose([resample, *normalisation(case.plan)])
-    return lambda: steps(sample)["label"].numpy()[0]  # type: ignore[call-overload]
+    return lambda: steps(sample)["label"].numpy()[0]
 
 
 def restore(case: Case) -> Run:
     logits = torch.from_numpy(case["logits"])
     steps = t.Compose([t.Resize(case["label"].shape, mode="trilinear"), t.AsDiscrete(argmax=True, dtype=torch.uint8)])
-    return lambda: steps(logits).numpy()[0]  # type: ignore[attr-defined]
+    return lambda: steps(logits).numpy()[0]
 
 
 def hd95(case: Case) -> Run:
@@ -86,11 +87,12 @@ def window(case: Case) -> Run:
     return torch.inference_mode()(lambda: network(image)[0, :, ::4])
 
 
-@torch.inference_mode()
-def predict(
-    model: str | Path, scans: str | Path, output: str | Path, overlap: str | float, device: str = "cpu"
-) -> None:
-    plan, network = json.loads(Path(model, "plan.json").read_bytes()), scripted(Path(model)).to(device)
+def predict(model: str, scans: str, output: str, overlap: str) -> None:
+    predictor(Path(model), Path(scans), Path(output), float(overlap), "cpu")()
+
+
+def predictor(model: Path, scans: Path, output: Path, overlap: float, device: str) -> Run:
+    plan, network = json.loads((model / "plan.json").read_bytes()), scripted(model).to(device)
     before = t.Compose(
         [
             t.LoadImaged("image", ensure_channel_first=True),
@@ -106,12 +108,17 @@ def predict(
             t.SaveImaged("pred", output_dir=output, output_postfix="", output_dtype=np.uint8, separate_folder=False),
         ]
     )
-    inferer = SlidingWindowInferer(plan["patch_size"], overlap=float(overlap), mode="gaussian")
-    for path in sorted(Path(scans).iterdir()):
-        sample: Any = before({"image": path})
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-            logits = inferer(sample["image"][None].to(device), lambda windows: network(windows.as_subclass(torch.Tensor)))
-        after({**sample, "pred": decollate_batch(logits)[0].float()})
+    inferer = SlidingWindowInferer(plan["patch_size"], overlap=overlap, mode="gaussian")
+
+    @torch.inference_mode()
+    def run() -> None:
+        for path in sorted(scans.iterdir()):
+            sample: Any = before({"image": path})
+            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+                logits = inferer(sample["image"][None].to(device), lambda x: network(x.as_subclass(torch.Tensor)))
+            after({**sample, "pred": decollate_batch(logits)[0].float()})
+
+    return run
 
 
 if __name__ == "__main__":

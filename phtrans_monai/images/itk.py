@@ -18,6 +18,7 @@ NRRD, META = (".nrrd", ".nhdr"), (".mha", ".mhd")
 ENDINGS = (*NRRD, *META)
 LPS = np.diag([-1.0, -1, 1, 1])  # between ITK's world and RAS, either way
 MARK_FIELD = "Software"
+MILLIMETRES = {"mm", "millimeter", "millimeters", "millimetre", "millimetres"}  # ITK ignores NRRD's units
 
 
 def read_image(path: Path) -> Volume:
@@ -129,6 +130,8 @@ def _checked(path: Path) -> tuple[Any, Grid]:
 
     reader = _opened(path)
     grid = checked_grid(path, shape_of(reader), affine_of(reader))
+    if set(units := re.findall(r'"(.+?)"', _field(path, "space units").replace('""', ""))) - MILLIMETRES:
+        raise UserError(f"{path} gives its spacing in {', '.join(units)}. Save it with the spacing in mm.")
     with reading(path, _kind(path)):
         width = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
         encoding = _field(path, "encoding|CompressedData").lower()

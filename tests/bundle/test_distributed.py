@@ -23,6 +23,7 @@ PLAIN = {
     "optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": 0.1, "momentum": 0.9},
     "network_def#dropout": 0,
     "val_fraction": 0.5,
+    "amp": False,
 }
 ONE_CASE = {"val_fraction": 0.1, "loss#loss#batch": False}
 

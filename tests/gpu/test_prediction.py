@@ -26,7 +26,7 @@ def network():
 @pytest.mark.parametrize("room", [2**40, 0])
 def test_windows_in_half_precision_agree_with_the_cpu(network, device, room, monkeypatch):
     image = torch.randn(1, 1, 20, 24, 18)
-    expected = p.SlidingWindow([16] * 3)(image, network)
+    expected = p.SlidingWindow([16] * 3, amp=False)(image, network)
     monkeypatch.setattr(sliding_window, "free_memory", lambda _: room)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
         logits = p.SlidingWindow([16] * 3)(image.to(device), p.place(deepcopy(network), device))

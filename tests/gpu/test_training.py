@@ -46,7 +46,8 @@ def test_a_step_runs_in_half_precision_and_never_waits_for_the_card(make_trainer
     sgd = {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": 0.01, "momentum": 0.9}
     trainer = make_trainer(**{"train#dataloader#num_workers": 2}, **{"optimizer": sgd} if optimiser == "SGD" else {})
     dtype, seen = half_precision(torch.device(device)) or torch.float32, set()
-    watch = torch.cuda.set_sync_debug_mode if dtype == torch.bfloat16 else lambda mode: None  # float16's scaler waits
+    never_waits = device == "cuda" and dtype == torch.bfloat16  # float16's scaler does
+    watch = torch.cuda.set_sync_debug_mode if never_waits else lambda mode: None
 
     def note(_, inputs, logits):
         if torch.is_grad_enabled() and trainer.steps_run:

@@ -204,3 +204,15 @@ def test_a_file_that_lacks_its_end_is_named(tmp_path, nifti, ending, compressed)
     data.write_bytes(data.read_bytes()[:-30])
     with pytest.raises(UserError, match=r"Cannot read .*a\."):
         read_image([scan])
+
+
+def test_an_nrrd_in_other_units_than_millimetres_is_refused(tmp_path):
+    def read(unit):
+        header = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 1 1 2\nspace dimension: 3\nencoding: ascii\n"
+        geometry = f'space directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: "{unit}" "{unit}" "{unit}"\n'
+        (tmp_path / "a.nrrd").write_text(f"{header}{geometry}\n1 2\n")
+        return read_image([tmp_path / "a.nrrd"])
+
+    assert read("mm").grid.spacing.tolist() == read("").grid.spacing.tolist() == [2, 2, 2]
+    with pytest.raises(UserError, match="spacing in microns"):
+        read("microns")

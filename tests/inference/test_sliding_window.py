@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from phtrans_monai import SlidingWindow, UserError
+import phtrans_monai
+from phtrans_monai import UserError
 from phtrans_monai.base import scratch
 from phtrans_monai.inference.components import keep_largest
 
+SlidingWindow = partial(phtrans_monai.SlidingWindow, amp=False)
 torch.manual_seed(0)
 NETWORKS = {2: nn.Conv2d(2, 3, 3, padding=1), 3: nn.Conv3d(2, 3, 3, padding=1)}
 for network in NETWORKS.values():
