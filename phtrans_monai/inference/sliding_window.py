@@ -118,7 +118,7 @@ def _axis_windows(length: int, size: int, overlap: float, device: torch.device) 
 
     The Gaussian and the grid of windows are both products over axes, so no map of summed weights is needed.
     """
-    bell = torch.exp(-0.5 * ((torch.arange(size) - (size - 1) / 2) / (size / 8)) ** 2)
+    bell = torch.exp(-0.5 * ((torch.arange(size) - size // 2) / (size / 8)) ** 2)
     sides = [slice(start, start + size) for start in window_starts(length, size, overlap)]
     total = torch.zeros(length)
     for side in sides:

@@ -23,7 +23,7 @@ for network in NETWORKS.values():
 
 def whole_volume(image, network, roi, overlap):
     """Sums of weighted logits and of weights over the whole volume, divided at the end."""
-    offsets = np.moveaxis(np.indices(roi), 0, -1) - (np.array(roi) - 1) / 2
+    offsets = np.moveaxis(np.indices(roi), 0, -1) - np.array(roi) // 2
     bell = torch.tensor(np.exp(-0.5 * ((offsets / (np.array(roi) / 8)) ** 2).sum(axis=-1)))
     total, weights = torch.zeros(len(image), 3, *image.shape[2:]).double(), torch.zeros(image.shape[2:]).double()
     starts = [

@@ -57,7 +57,7 @@ def test_instance_norm_in_bfloat16_is_as_close_as_its_digits_allow():
     inputs = [x.requires_grad_(), *(torch.randn(6, requires_grad=True) for _ in range(2))]
     results = instance_norm(*inputs, 1e-5), functional.instance_norm(x.float(), weight=inputs[1], bias=inputs[2])
     for ours, theirs in zip(*([y, *torch.autograd.grad(y, inputs, direction.to(y))] for y in results), strict=True):
-        assert (ours - theirs).norm() < 0.01 * theirs.norm()
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])

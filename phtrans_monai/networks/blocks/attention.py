@@ -18,7 +18,8 @@ def check_heads(channels: int, heads: int) -> None:
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None = None) -> Tensor:
     """Attention on (batch, heads, tokens, head size), with `bias` (1, heads, tokens, tokens) added to the scores."""
     size = query.shape[-1]
-    if query.is_cpu and query.requires_grad:  # The fused kernel trains no bias, and its backward pass is slow.
+    # The fused CPU kernel trains no bias, and is slower than this backwards and in bfloat16.
+    if query.is_cpu and (query.requires_grad or query.dtype == torch.bfloat16):
         scores = (query * scale) @ key.transpose(-2, -1)
         return (scores if bias is None else scores + bias).softmax(-1) @ value
     if query.is_cuda and size % 8 != 0:  # The fused kernels refuse other head sizes.

@@ -18,7 +18,6 @@ INPUTS = [
 ]
 KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
 OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-CACHED = 2**20  # values that stay in the processor's cache between two passes
 
 
 def is_eager_cpu(x: Tensor) -> bool:
@@ -85,21 +84,22 @@ def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor
 class _InstanceNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, in_place: bool) -> Tensor:
-        rows, channels = _rows(x), x.shape[1]
-        mean = _mean(rows, channels)
-        middle, parts = _tiled(mean, rows), rows.split(max(1, CACHED // rows[:, 0].numel()), dim=1)
-        squares = torch.stack([(part - middle).square_().sum(1) for part in parts], dim=1)
-        factor = (_mean(squares, channels) * (len(parts) / rows.shape[1]) + eps).rsqrt()
+        rows = _rows(x)
+        unused = weight.new_zeros(rows.shape[2])  # running statistics, which set the precision of the results
+        columns = [torch.stack(torch.batch_norm_update_stats(sample, unused, unused, 0)) for sample in rows]
+        means, variances = torch.stack(columns, dim=1).unflatten(2, (-1, len(weight)))
+        mean = means.mean(1)
+        factor = ((variances + (means - mean[:, None]).square()).mean(1) + eps).rsqrt()
         ctx.save_for_backward(rows, mean, factor, weight)
         scale, result = factor * weight, rows if in_place else torch.empty_like(rows)
         return _maps(torch.addcmul(_tiled(bias - mean * scale, rows), rows, _tiled(scale, rows), out=result), x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (rows, mean, factor, weight), grads, voxels = ctx.saved_tensors, _rows(grad), grad[0, 0].numel()
         result = grads * rows
-        by_bias = _mean(grads, len(weight))
-        by_weight = (_mean(result, len(weight)) - mean * by_bias) * factor
+        by_bias = _mean(grads, mean)
+        by_weight = (_mean(result, mean) - mean * by_bias) * factor
         scale, slope = factor * weight, -factor * factor * weight * by_weight
         torch.addcmul(_tiled(-scale * by_bias - slope * mean, rows), grads, _tiled(scale, rows), out=result)
         result.addcmul_(rows, _tiled(slope, rows))
@@ -115,9 +115,8 @@ def _maps(rows: Tensor, like: Tensor) -> Tensor:
     return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
 
 
-def _mean(rows: Tensor, channels: int) -> Tensor:
-    precise = torch.promote_types(rows.dtype, torch.float32)
-    return rows.mean(1).view(len(rows), -1, channels).mean(1, dtype=precise)
+def _mean(rows: Tensor, like: Tensor) -> Tensor:
+    return rows.mean(1).view(len(rows), -1, like.shape[1]).mean(1, dtype=like.dtype)
 
 
 def _tiled(values: Tensor, rows: Tensor) -> Tensor:
