@@ -1,9 +1,8 @@
-"""The optimiser of planned bundles, and learning-rate schedules over a run's progress from 0 to 1."""
+"""The optimiser of planned bundles, and gradient clipping."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -97,32 +96,3 @@ def clip_gradients(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
 
 def _gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in parameters if parameter.grad is not None]
-
-
-@dataclass
-class PolyDecay:
-    power: float
-
-    def __call__(self, progress: float) -> float:
-        return (1 - progress) ** self.power
-
-
-@dataclass
-class WarmupDecay:
-    """Rise over the first share `warmup` of a run, stay, and fall to zero over the last share `decay`."""
-
-    warmup: float
-    decay: float
-
-    def __call__(self, progress: float) -> float:
-        return min(1.0, 0.01 + progress / self.warmup, (1 - progress) / self.decay)
-
-
-@dataclass
-class CosineDecay:
-    """Fall to the share `floor` of the rate."""
-
-    floor: float
-
-    def __call__(self, progress: float) -> float:
-        return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * progress)) / 2
