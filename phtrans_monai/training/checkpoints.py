@@ -93,9 +93,10 @@ class Checkpoints:
             raise UserError(f"Another process has put a model in {self.folder} meanwhile. Give another `bundle_root`.")
 
     def _write(self, trainer: Trainer, closing: bool) -> None:
-        if not torch.stack([parameter.isfinite().all() for parameter in trainer.network.parameters()]).all():
+        if not torch.stack([tensor.isfinite().all() for tensor in trainer.network.state_dict().values()]).all():
             raise UserError(
-                "The weights are no longer finite. Lower `learning_rate`. The last checkpoint is unchanged."
+                "The weights or their batch statistics are no longer finite. Lower `learning_rate`, or set `amp` to "
+                "False on a GPU. The last checkpoint is unchanged."
             )
         state = trainer.state_dict() | ({"losses": []} if closing else {})
         state |= {

@@ -225,3 +225,12 @@ def test_monai_label_trains_round_after_round_from_the_present_weights(finished,
         assert 0 < (torch.load(model)[key] - before[key]).abs().max() < 3e-3
         assert step_of(finished) == 2 and len(list(finished.glob("models/earlier/*/checkpoint.pt"))) == rounds
         assert (Record.load(finished / "models").validation_dice is None) == (not validation)
+
+
+def test_non_finite_batch_statistics_are_never_saved(planned, tiny):
+    """One such batch leaves the parameters sound, since its gradients are dropped."""
+    handler = on(Events.ITERATION_STARTED(once=5), lambda trainer: trainer.state.batch["image"].fill_(torch.inf))
+    with pytest.raises(p.UserError, match="no longer finite"):
+        p.train(planned, **tiny | first_in(planned, handler), val_fraction=0)
+    assert step_of(planned) == 3
+    assert all(tensor.isfinite().all() for tensor in torch.load(planned / "models/model.pt").values())
