@@ -1,12 +1,9 @@
 """Training every fold of a bundle, and scoring each case with the fold that did not train on it."""
 
-import logging
 import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
-
-from monai.bundle import ConfigWorkflow
 
 from ..base.errors import UserError
 from ..base.files import read_json
@@ -15,11 +12,11 @@ from ..datasets.cases import DataSet
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
 from ..evaluation.metrics import convention_named
-from .flags import checked_parser
 from .folder import config_path, models_folder, scoring_of
-from .jobs import plain_errors, predict, train
+from .jobs import predict, preview, train
 
 ALONE = {"all_folds": False, "ensemble": []}  # any other model may have trained on a fold's validation cases
+SETTINGS = ("bundle_root", "output_dir", "split_file", "keep_largest", "convention", "tolerance")
 PER_FOLD = ("fold", "models_dir", "started", *ALONE)
 RUNTIME = ("bundle_root", "device", "amp", "compile", "skip_air")  # prediction takes training's others from its record
 
@@ -54,30 +51,13 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
     return score_folder(output, splits[0], output, only=folds, folds=folds, **scoring)
 
 
-class _Preview(ConfigWorkflow):
-    """A bundle's configs with their flags, read without running anything."""
-
-    def values(self, *ids: str) -> dict[str, Any]:
-        parser = checked_parser()
-        return {key: parser.get_parsed_content(key) for key in ids}
-
-
 def _plan(bundle: str | Path, overrides: dict[str, Any]) -> tuple[dict[str, Any], list[DataSet]]:
     """The settings and each fold's split, so that a mistake in them shows before hours of training."""
-    logging.getLogger("monai.bundle.workflows").setLevel(logging.WARNING)
-    configs = [str(config_path(bundle, name)) for name in ("train", "evaluate")]
-
-    def values(fold: int, *ids: str) -> dict[str, Any]:
-        try:
-            preview = _Preview(configs, fold=fold, **overrides)
-        except (KeyError, IndexError, ValueError) as error:
-            raise UserError(f"{bundle} lacks a part that one of {', '.join(overrides)} names ({error}).") from error
-        with plain_errors():
-            return preview.values(*ids)
-
-    settings = values(0, "bundle_root", "output_dir", "split_file", "keep_largest", "convention", "tolerance")
+    configs = [config_path(bundle, name) for name in ("train", "evaluate")]
+    settings = preview(configs, overrides, *SETTINGS)
     convention_named(settings["convention"])
-    splits = [values(fold, "cases")["cases"] for fold in range(fold_count(settings["split_file"]))]
+    folds = range(fold_count(settings["split_file"]))
+    splits = [preview(configs, overrides | {"fold": fold}, "cases")["cases"] for fold in folds]
     times = Counter(case.id for split in splits for case in split.having("validation"))
     if twice := [name for name, count in times.items() if count > 1]:
         raise UserError(

@@ -9,6 +9,7 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from ..base.errors import UserError, user_error_in
+from .flags import checked_parser
 from .folder import config_path
 
 PREPROCESS = ["$@train#dataset", "$@validate#dataset"]  # as `run`, this fills the cache and no more
@@ -28,13 +29,15 @@ def predict(
 
 
 def initialised(config: Path, overrides: dict[str, Any]) -> ConfigWorkflow:
-    logging.getLogger("monai.bundle.workflows").setLevel(logging.WARNING)
-    try:
-        workflow = ConfigWorkflow(str(config), **{key: value for key, value in overrides.items() if value is not None})
-    except (KeyError, IndexError, ValueError) as error:
-        raise UserError(f"{config} lacks a part that one of {', '.join(overrides)} names ({error}).") from error
+    workflow = _workflow([config], overrides)
     workflow.initialize()
     return workflow
+
+
+def preview(configs: Sequence[Path], overrides: dict[str, Any], *ids: str) -> dict[str, Any]:
+    """The values of `ids` in the merged `configs`, with the flags checked and nothing run."""
+    with plain_errors():
+        return _workflow(configs, overrides).values(ids)
 
 
 @contextmanager
@@ -53,3 +56,19 @@ def _run(config: Path, overrides: dict[str, Any]) -> None:
         workflow = initialised(config, overrides)
         workflow.run()
         workflow.finalize()
+
+
+class _Workflow(ConfigWorkflow):
+    def values(self, ids: Sequence[str]) -> dict[str, Any]:
+        """A method, because a config finds its workflow among its callers."""
+        parser = checked_parser()
+        return {key: parser.get_parsed_content(key) for key in ids}
+
+
+def _workflow(configs: Sequence[Path], overrides: dict[str, Any]) -> _Workflow:
+    logging.getLogger("monai.bundle.workflows").setLevel(logging.WARNING)
+    given = {key: value for key, value in overrides.items() if value is not None}
+    try:
+        return _Workflow(list(map(str, configs)), **given)
+    except (KeyError, IndexError, ValueError) as error:
+        raise UserError(f"{configs[0]} lacks a part that one of {', '.join(given)} names ({error}).") from error
