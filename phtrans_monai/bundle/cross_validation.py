@@ -11,7 +11,7 @@ from ..base.progress import listing, say
 from ..datasets.cases import DataSet
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
-from ..evaluation.metrics import convention_named
+from ..evaluation.metrics import check_scoring
 from .folder import config_path, models_folder, scoring_of
 from .jobs import predict, preview, train
 
@@ -55,7 +55,7 @@ def _plan(bundle: str | Path, overrides: dict[str, Any]) -> tuple[dict[str, Any]
     """The settings and each fold's split, so that a mistake in them shows before hours of training."""
     configs = [config_path(bundle, name) for name in ("train", "evaluate")]
     settings = preview(configs, overrides, *SETTINGS)
-    convention_named(settings["convention"])
+    check_scoring(settings["convention"], settings["tolerance"])
     folds = range(fold_count(settings["split_file"]))
     splits = [preview(configs, overrides | {"fold": fold}, "cases")["cases"] for fold in folds]
     times = Counter(case.id for split in splits for case in split.having("validation"))

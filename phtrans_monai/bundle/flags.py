@@ -12,6 +12,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from ..base.errors import UserError, print_user_errors_plainly, suggest
 from ..base.files import read_json
+from ..images.files import LARGEST_LABEL
 from ..inference.runtime import choose_device
 
 PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from", "split_file")
@@ -25,7 +26,13 @@ AMOUNT: Rule = ("a number above 0", lambda value: type(value) in (int, float) an
 SHARE: Rule = ("a number from 0 to below 1", lambda value: type(value) in (int, float) and 0 <= value < 1)
 SWITCH: Rule = ("True or False", lambda value: value in (True, False))
 MILLIMETRES: Rule = ("a spacing", lambda value: value is None or AMOUNT[1](value))
-VALUES: Rule = ("label values", lambda value: _is_list(value, range(256), COUNT))
+VALUE: Rule = (f"a label value from 1 to {LARGEST_LABEL}", lambda value: COUNT[1](value) and value <= LARGEST_LABEL)
+VALUES: Rule = ("label values", lambda value: _is_list(value, range(256), VALUE))
+NAMES: Rule = (
+    'names by label value, as in {"0":"background","1":"liver"}',
+    lambda value: isinstance(value, dict) and len(value) > 1 and all(str(key).isdecimal() for key in value),
+)
+AXES: Rule = ("a list of axes, as in [0,1]", lambda value: _is_list(value, range(4), INDEX))
 SOURCE: Rule = (
     "a file, a name on Hugging Face, or False",
     lambda value: value is False or isinstance(value, str | Path),
@@ -34,16 +41,20 @@ SIZES: Rule = ("two or three whole numbers, as in [64,64,64]", lambda value: _is
 LENGTHS: Rule = ("three numbers, as in [3,1,1]", lambda value: _is_list(value, (3,), MILLIMETRES))
 GROUPS: Rule = ("lists of label values, as in [[1],[2,3]]", lambda value: _is_list(value, range(256), VALUES))
 RULES = {
-    **dict.fromkeys(("epochs", "steps_per_epoch", "batch_size", "val_interval"), COUNT),
+    **dict.fromkeys(("epochs", "steps_per_epoch", "batch_size", "val_interval", "crop_size"), COUNT),
     **dict.fromkeys(("seed", "fold"), INDEX),
-    **dict.fromkeys(("minutes", "checkpoint_seconds", "learning_rate", "tolerance"), AMOUNT),
+    **dict.fromkeys(("minutes", "checkpoint_seconds", "learning_rate"), AMOUNT),
     **dict.fromkeys(("overlap", "val_fraction", "test_fraction"), SHARE),
     **dict.fromkeys(("amp", "compile", "mirror", "polar", "fast", "skip_air", "redo", "all_folds", *EXTRAS), SWITCH),
     "patch_size": SIZES,
     "spacing": LENGTHS,
-    "keep_largest": GROUPS,
+    "mirror_axes": AXES,
+    "labels": NAMES,
+    "ignore_label": VALUE,
+    **dict.fromkeys(("keep_largest", "regions"), GROUPS),
     "pretrained": SOURCE,
 }
+OPTIONAL = ("epochs", "minutes", "fold", "ignore_label", "keep_largest", "regions", "pretrained", "compile")
 
 
 def running_workflow() -> ConfigWorkflow:
@@ -83,7 +94,7 @@ def checked_parser() -> ConfigParser:
     parser, known = workflow.parser, config_file("train") | config_file("inference") | config_file("evaluate")
     config = parser.get()
     if config.keys() & {"help", "h"}:
-        flags = [key for key in (*PATHS, "device", *RULES) if key in config]
+        flags = [key for key in (*PATHS, "device", *RULES, "convention", "tolerance") if key in config]
         print(
             f"Flags: {' '.join(f'--{key}' for key in flags)}\nAny config id is a flag too, such as --loss#loss#batch."
         )
@@ -101,6 +112,7 @@ def checked_parser() -> ConfigParser:
         _check_arguments(component)
     config["device"] = choose_device(config["device"]) if config["device"] == "auto" else config["device"]
     parser.parse(reset=True)
+    _check_axes(*map(parser.get_parsed_content, ("mirror_axes", "patch_size")))
     parser.update({key: Path(parser.get_parsed_content(key)) for key in FOLDERS if key in config})
     return parser
 
@@ -121,10 +133,14 @@ def _cleaned(key: str, value: Any) -> Any:
         value = WORDS.get(value.lower(), value)
     if key in PATHS and type(value) in (str, int, float):
         return as_path(value)
-    optional = value is None and key in ("epochs", "minutes", "fold", "keep_largest", "pretrained", "compile")
-    if key in RULES and not optional and not RULES[key][1](value):
+    if key in RULES and not (value is None and key in OPTIONAL) and not RULES[key][1](value):
         raise UserError(f"`{key}` is {value!r}, but must be {RULES[key][0]}.")
     return value
+
+
+def _check_axes(axes: list[int], patch: list[int]) -> None:
+    if len(set(axes) & set(range(len(patch)))) < len(axes):
+        raise UserError(f"`mirror_axes` is {axes}, but must list axes of the patch, 0 to {len(patch) - 1}, once each.")
 
 
 def _components(config: Any) -> Iterator[dict[str, Any]]:

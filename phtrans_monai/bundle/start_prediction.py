@@ -8,7 +8,7 @@ from monai.utils import ensure_tuple
 from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
-from ..evaluation.metrics import convention_named
+from ..evaluation.metrics import check_scoring
 from ..inference.stamps import digest
 from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
@@ -41,7 +41,7 @@ def prepare_prediction() -> None:
 def prepare_evaluation() -> None:
     prepare_prediction()
     value = running_workflow().parser.get_parsed_content
-    convention_named(value("convention"))
+    check_scoring(value("convention"), value("tolerance"))
     dataset = value("cases")
     if value("members") and not dataset.having("test"):
         raise UserError("An ensemble has trained on the validation cases, and there are no test cases. Give a `fold`.")

@@ -14,7 +14,7 @@ from ..datasets.cases import DataSet, named
 from ..datasets.published import BCV_LABELS, BCV_SCORED
 from ..images.files import is_picture
 from ..inference.ratios import RATIOS
-from .metrics import convention_named
+from .metrics import check_scoring
 from .page import write_page
 from .pairs import pair_up, read_truth
 from .pictures import training_curves, worst_cases
@@ -44,7 +44,7 @@ def score_folder(
     `patients` is a pattern or CSV table that tells which cases are one patient. `histories` names the `history.json`
     files whose curves to show, and `folds` gives each case's fold.
     """
-    convention_named(convention)
+    check_scoring(convention, tolerance)
     dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth))
     pairs = pair_up(Path(predictions), dataset, only, patients)
     ignore = dataset.ignore if ignore is None else ignore

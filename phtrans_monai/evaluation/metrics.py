@@ -39,9 +39,15 @@ CONVENTIONS = {
 
 
 def convention_named(name: str) -> Convention:
-    if name not in CONVENTIONS:
-        raise UserError(f"Unknown convention '{name}'. {suggest(name, CONVENTIONS)}")
+    if str(name) not in CONVENTIONS:
+        raise UserError(f"Unknown convention '{name}'. {suggest(str(name), CONVENTIONS)}")
     return CONVENTIONS[name]
+
+
+def check_scoring(convention: str, tolerance: object) -> None:
+    convention_named(convention)
+    if not (isinstance(tolerance, int | float | np.number) and 0 <= float(tolerance) < np.inf):
+        raise UserError(f"The tolerance must be a distance of 0 or more, not {tolerance!r}.")
 
 
 def score_case(
@@ -58,11 +64,10 @@ def score_case(
     `spacing` is in mm, in the order of the arrays' axes. `tolerance`, for surface Dice, is in the convention's unit.
     The voxels of the mask `ignored` count for nothing, and no surface runs along them.
     """
+    check_scoring(convention, tolerance)
     rules = convention_named(convention)
     if prediction.shape != truth.shape:
         raise UserError(f"The prediction has shape {prediction.shape} and the truth {truth.shape}; they must be equal.")
-    if not 0 <= tolerance < np.inf:
-        raise UserError(f"The tolerance must be a distance of 0 or more, not {tolerance}.")
     scale = np.array(spacing, float) if rules.unit == "mm" else np.ones(truth.ndim)
     if ignored is None:
         ignored = np.broadcast_to(False, truth.shape)

@@ -115,5 +115,11 @@ def _key(sample: Mapping[str, Any], transform: Compose) -> str:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     pickler = pickle.Pickler(buffer := io.BytesIO(), protocol=4)
     pickler.fast = True  # equal values then give equal bytes, whichever of them are the same object
-    pickler.dump((VERSION, files, transform.transforms))
+    try:
+        pickler.dump((VERSION, files, transform.transforms))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"`preprocessing` is cached under its pickled steps, and one cannot be pickled ({error}). In place of a "
+            "lambda or a local function, name one that can be imported."
+        ) from error
     return hashlib.sha256(buffer.getvalue()).hexdigest()[:24]

@@ -22,13 +22,13 @@ def test_each_case_is_scored_by_the_fold_that_held_it_out(planned, balls, tmp_pa
         (data / f"{folder}Ts").mkdir()
         (data / folder / "ball5.nii.gz").rename(data / f"{folder}Ts/ball5.nii.gz")
     labels = {"0": "background", "1": "shell", "2": "core"}
-    settings = {**SHORT, "dataset_dir": data, "labels": labels, "tolerance": 2}
+    settings = {**SHORT, "dataset_dir": data, "labels": labels, "tolerance": 0}
     summary = p.cross_validate(planned, **settings)
 
     held_out = [[case.id for case in p.load_split(data, 0, fold).having("validation")] for fold in range(5)]
     assert [part["cases"] for part in summary["folds"].values()] == held_out
     assert sorted(summary["cases"]) == [f"ball{case}" for case in range(5)]
-    assert (list(summary["labels"]), summary["tolerance"], p.labels_of(planned)) == (["shell", "core"], 2, labels)
+    assert (list(summary["labels"]), summary["tolerance"], p.labels_of(planned)) == (["shell", "core"], 0, labels)
     assert summary["unscored"] == summary["outside_test_set"] == []
     output, scan = planned / "eval/cross_validation", f"{held_out[3][0]}.nii.gz"
     p.predict(planned, data / "images" / scan, tmp_path / "alone", fold=3, keep_largest=[])
@@ -50,6 +50,7 @@ def test_each_case_is_scored_by_the_fold_that_held_it_out(planned, balls, tmp_pa
     [
         ({"fold": 1}, "sets `fold` for each fold"),
         ({"convention": "transunt"}, "Did you mean 'transunet'"),
+        ({"tolerance": "wide"}, "a distance of 0 or more"),
         ({"miror": True}, "Did you mean 'mirror'"),
         ({"dataset_dir": "nowhere"}, "no data folder"),
         ({"no#such": 1}, "no#such"),

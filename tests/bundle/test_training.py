@@ -89,6 +89,10 @@ def test_a_time_budget_counts_across_a_resume(planned, monkeypatch):
         ({"device": "cuda:99"}, "no device 'cuda:99'"),
         ({"netwrk_def#swin": False}, "netwrk_def"),
         ({"patch_size": [None, 8, 8]}, "whole numbers"),
+        ({"mirror_axes": [3]}, "axes of the patch, 0 to 2"),
+        ({"mirror_axes": 1}, "a list of axes"),
+        ({"ignore_label": "x"}, "a label value from 1"),
+        ({"labels": ["a", "b"]}, "names by label value"),
         ({"dataset_dir": "nowhere"}, "no data folder"),
     ],
 )

@@ -4,6 +4,7 @@ import monai.losses
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigParser
 from monai.inferers import SimpleInferer
 from monai.transforms import Compose
 from torch import nn
@@ -85,6 +86,14 @@ def test_the_cache_is_reused_until_a_file_or_a_transform_changes(tmp_path, make_
     assert cached(tmp_path, spacing=2.0)[0]["image"].shape == (1, 10, 9, 8)
     save(tmp_path / "labels/ball0.nii.gz", np.ones((20, 18, 16), np.uint8))
     assert cached(tmp_path)[0]["label"].all()
+
+
+@pytest.mark.parametrize("function", ["$lambda x: x", lambda x: x])
+def test_a_step_that_cannot_key_the_cache_is_refused(tmp_path, make_balls, function):
+    samples = [case.as_sample() for case in read_dataset(make_balls(tmp_path, cases=1)).cases]
+    step = ConfigParser({"step": {"_target_": "monai.transforms.Lambda", "func": function}}).step
+    with pytest.raises(p.UserError, match="In place of a lambda"):
+        p.CachedDataset(samples, Compose([step]), tmp_path / "cache")
 
 
 @pytest.mark.parametrize("patch", [[2, 2], [2, 2, 2]])
