@@ -12,11 +12,11 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from ..base.errors import UserError, print_user_errors_plainly, suggest
 from ..base.files import read_json
+from ..datasets.scans import EXTRAS
 from ..images.files import LARGEST_LABEL
 from ..inference.runtime import choose_device
 
 PATHS = ("bundle_root", "dataset_dir", "output_dir", "cache_dir", "init_from", "split_file")
-EXTRAS = ("probabilities", "volumes", "overlay", "slicer")
 FOLDERS = ("bundle_root", "finder_bundle")  # these can be worked out only while the workflow is running
 WORDS = {"true": True, "false": False, "null": None, "none": None}
 Rule = tuple[str, Callable[[Any], bool]]

@@ -13,7 +13,7 @@ from ..images.arrays import from_array
 from ..images.files import is_picture
 from ..images.geometry import Volume
 from ..inference.predictor import Predictor, infer
-from ..transforms.preprocessing import as_volume
+from ..inference.saving import mask_array
 from ..transforms.restore import Prediction
 from .folder import config_path
 from .jobs import initialised, plain_errors
@@ -40,10 +40,10 @@ class Segmenter:
         with plain_errors():
             sample = self.preprocessing({"image": source})
             result: Any = Compose(unsaved)({**sample, "pred": infer(sample, self.inferer, self.network)})
-        frames = as_volume(result["pred"]).data
+        mask = mask_array(result)
         if affine is None if isinstance(scan, np.ndarray) else is_picture(sample["source"][0]):
-            return frames[0, ..., 0].T
-        return np.moveaxis(frames, 0, -1) if len(frames) > 1 else frames[0]
+            return mask[..., 0].T
+        return mask
 
     def predict(self, inputs: str | Path | Sequence[str | Path], output: str | Path) -> None:
         """Write masks as `phtrans predict` does."""

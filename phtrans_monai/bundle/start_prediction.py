@@ -8,6 +8,7 @@ from monai.utils import ensure_tuple
 from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
+from ..datasets.scans import EXTRAS
 from ..evaluation.metrics import check_scoring
 from ..inference.stamps import digest
 from ..training.record import WEIGHTS, Record
@@ -16,8 +17,8 @@ from .flags import FOLDERS, as_path, checked_parser, running_workflow
 from .resolve import difference, plain, trained_record, with_references
 from .segmenter import Segmenter
 
-STAMPED = ("network_def", "preprocessing", "inferer", "postprocessing", "extras")
-UNSTAMPED = ("output_dir", "models_dir", "device", "members", *FOLDERS)
+STAMPED = ("network_def", "preprocessing", "inferer", "postprocessing")
+UNSTAMPED = ("output_dir", "models_dir", "device", "members", *EXTRAS, *FOLDERS)  # these change no mask
 SHARED = ("device", "amp", "fast", "mirror", "overlap", "skip_air", "compile")  # by all models of an ensemble
 
 

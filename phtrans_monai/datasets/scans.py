@@ -1,18 +1,20 @@
-"""Finding the scans to segment, and naming their masks."""
+"""Finding the scans to segment, and naming their results."""
 
+import csv
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from os.path import commonpath
 from pathlib import Path
 
 from ..base.errors import UserError
-from ..images.files import ENDINGS, is_picture, is_scan, mask_name, read_stamp, split_ending
+from ..base.files import literal
+from ..images.files import ENDINGS, is_picture, is_scan, mask_name, read_label_frames, read_stamp, split_ending
 from .cases import CHANNEL, LABEL_ENDING, image_files
 from .layouts import LABEL_FOLDERS
 
 Location = str | Path
 
-EXTRAS = {  # further results, relative to the folder of masks
+EXTRAS = {  # further results, relative to the folder of masks: a file for each case, or one table for all
     "probabilities": "probabilities/{}.nii.gz",
     "overlay": "overlays/{}.png",
     "slicer": "slicer/{}.seg.nrrd",
@@ -26,11 +28,13 @@ def find_scans(
 ) -> list[dict[str, object]]:
     """For each scan in the given files and folders, its "image" files, its "output" and the kinds of its "extras"."""
     output, kinds = Path(output_dir), [kind for kind, wanted in (extras or {}).items() if wanted]
+    if output.exists() and not output.is_dir():
+        raise UserError(f"{output} is a file, but results go into a folder. Choose another output folder.")
     places = [inputs] if isinstance(inputs, Location) else inputs
     files = {file.resolve(): file.absolute() for place in places for file in _files(Path(place), output)}
     scans = {output / name: paths for name, paths in _distinct(_grouped(files.values(), channels)).items()}
     for mask in scans:
-        marked = [extra_path(mask, kind, case_name(mask)) for kind in kinds if kind in ("probabilities", "slicer")]
+        marked = [extra_path(mask, kind, case_name(mask)) for kind in kinds if not is_table(kind)]
         for path in (mask, *marked):
             if path.resolve() in files or (path.exists() and read_stamp(path) is None):
                 raise UserError(
@@ -39,16 +43,41 @@ def find_scans(
     return [{"image": list(map(str, paths)), "output": str(mask), "extras": kinds} for mask, paths in scans.items()]
 
 
-def case_name(mask: Path, frame: int | None = None) -> str:
-    return split_ending(mask)[0] + (f"_frame{frame:02}" if frame else "")
+def case_name(mask: Path) -> str:
+    return split_ending(mask)[0]
+
+
+def frame_names(mask: Path, frames: int | None = None) -> list[str]:
+    """What a mask's extras are called, one name for each of its `frames`: by default those of the mask on disk."""
+    try:
+        frames = frames or len(read_label_frames(mask).data)
+    except UserError:  # missing or damaged
+        frames = 1
+    return [case_name(mask) + f"_frame{frame + 1:02}" * (frames > 1) for frame in range(frames)]
+
+
+def is_table(kind: str) -> bool:
+    return EXTRAS[kind].endswith(".csv")
 
 
 def extra_path(mask: Path, kind: str, name: str) -> Path:
     return mask.parent / EXTRAS[kind].format(name)
 
 
-def has_extras(mask: Path, kinds: Iterable[str]) -> bool:
-    return all(any(extra_path(mask, kind, case_name(mask, frame)).exists() for frame in (None, 1)) for kind in kinds)
+def read_table(path: Path) -> list[list[str]]:
+    """The rows that are not blank, header first. A missing table has none."""
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines(True) if path.is_file() else []
+    return list(filter(None, csv.reader(lines)))
+
+
+def has_extras(mask: Path, kinds: Sequence[str]) -> bool:
+    """Whether each frame of the mask has its file, or its row, of each kind."""
+
+    def has(kind: str, name: str) -> bool:
+        path = extra_path(mask, kind, name)
+        return any(row[0] == literal(name) for row in read_table(path)[1:]) if is_table(kind) else path.exists()
+
+    return not kinds or all(has(kind, name) for name in frame_names(mask) for kind in kinds)
 
 
 def _files(place: Path, output: Path) -> list[Path]:

@@ -109,14 +109,15 @@ class Predictor(SupervisedEvaluator):
         if not (self.stamp and "output" in entry):
             return self.dataset[index]
         scan, mask = [Path(path) for path in ensure_tuple(entry["image"])], Path(entry["output"])
-        stamp, earlier = make_stamp(scan, self.stamp), "" if self.redo else read_stamp(mask) or ""
-        if is_of_another_scan(earlier, stamp):
+        stamp, earlier = make_stamp(scan, self.stamp), read_stamp(mask) or ""
+        if is_of_another_scan(earlier, stamp) and not self.redo:
             raise UserError(
                 f"{mask} is the mask of another scan than {scan[0]}. Choose another folder, or replace it with `redo`."
             )
-        if is_current(earlier, stamp) and has_extras(mask, entry.get("extras", ())):
+        current = is_current(earlier, stamp)
+        if current and not self.redo and has_extras(mask, entry.get("extras", ())):
             return None
-        return {**self.dataset[index], "stamp": stamp}
+        return {**self.dataset[index], "stamp": stamp, "outdated": not current}
 
 
 def _lack_of_memory(error: BaseException | None, entry: Sample) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK
 import torch
+from PIL import Image
 from torch.nn import functional
 
 import phtrans_monai as p
@@ -98,6 +99,35 @@ def test_probabilities_volumes_overlay_and_slicer_file(trained, scans, save, tmp
     (out / "overlays/=x.png").unlink()
     p.predict(trained, scan, out, probabilities=True, volumes=True, overlay=True, slicer=True)
     assert (out / "overlays/=x.png").exists() and len((out / "volumes.csv").read_text().splitlines()) == 2
+
+
+def test_missing_rows_come_back_and_dropping_a_flag_redoes_nothing(trained, scans, tmp_path):
+    out, table = tmp_path / "out", tmp_path / "out/volumes.csv"
+    p.predict(trained, scans, out, volumes=True, probabilities=True)
+    whole = table.read_text()
+    table.unlink()
+    p.predict(trained, scans, out, volumes=True)
+    assert table.read_text() == whole and len(whole.splitlines()) == 7
+    before = written(out)
+    p.predict(trained, scans, out)
+    assert written(out) == before and len(written(out / "probabilities")) == 6
+    with pytest.raises(p.UserError, match="is a file"):
+        p.predict(trained, scans, table, volumes=True)
+
+
+def test_a_new_mask_takes_our_old_extras_away_and_nobody_elses(trained, scans, save, tmp_path):
+    out, changed, kept = tmp_path / "out", scans / "ball0.nii.gz", scans / "ball1.nii.gz"
+    save(changed, np.stack([read(changed)] * 2, -1))
+    p.predict(trained, [changed, kept], out, probabilities=True, volumes=True, overlay=True, slicer=True)
+    Image.new("L", (2, 2)).save(out / "overlays/ball0.png")
+    (out / "cup_to_disc.csv").write_text("case,my grade\nball0,3\n")
+    shutil.copy(scans / "ball2.nii.gz", changed)
+    p.predict(trained, [changed, kept], out)
+    assert sorted(path.name for path in out.glob("*/*")) == ["ball0.png", "ball1.nii.gz", "ball1.png", "ball1.seg.nrrd"]
+    assert [row[:5] for row in (out / "volumes.csv").read_text().splitlines()] == ["case,", "ball1"]
+    assert (out / "cup_to_disc.csv").read_text() == "case,my grade\nball0,3\n"
+    with pytest.raises(p.UserError, match=r"would overwrite .*ball0\.png"):
+        p.predict(trained, changed, out, overlay=True)
 
 
 def test_an_ensemble_is_the_mean_of_its_models(trained, planned, scans, tmp_path):

@@ -84,6 +84,7 @@ def test_one_train_and_one_predict_run_both_stages(tmp_path):
     p.train(bundle, epochs=1, steps_per_epoch=80, patch_size=[48, 48])
     assert (bundle / "models/finder/model.pt").exists()
     for _ in range(2):
+        (tmp_path / "out/cup_to_disc.csv").unlink(missing_ok=True)
         p.predict(bundle, data / "Test", tmp_path / "out")
     summary = p.score_folder(tmp_path / "out", data, tmp_path / "scores")
     assert min(scores["dice"] for scores in summary["labels"].values()) > 0.8

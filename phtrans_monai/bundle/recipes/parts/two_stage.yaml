@@ -30,7 +30,7 @@ validate#inferer#polar: "@polar"
 inferer#_target_: phtrans_monai.PolarWindow
 inferer#polar: "@polar"
 postprocessing#transforms#1: {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
-postprocessing#transforms#2#cup_to_disc: "@cup_to_disc"
+extras#cup_to_disc: "@cup_to_disc"
 train run:
   - >-
     $@finder.train(@epochs, @minutes, steps_per_epoch=@steps_per_epoch if @epochs else None, dataset_dir=@dataset_dir,
