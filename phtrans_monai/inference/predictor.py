@@ -97,9 +97,10 @@ class Predictor(SupervisedEvaluator):
                 engine.fire_event(IterationEvents.MODEL_COMPLETED)
             self.passed_over += not sample
         except Exception as error:
-            if not (cause := user_error_in(error) or _lack_of_memory(error, self.dataset.data[index])):
+            if not (cause := str(user_error_in(error) or _lack_of_memory(error))):
                 raise
-            self.failures.append(str(cause))
+            files = [str(path) for path in ensure_tuple(self.dataset.data[index]["image"])]
+            self.failures.append(cause if any(file in cause for file in files) else f"{files[0]}: {cause}")
         self.bar.advance(self.task)
         return engine.state.output
 
@@ -120,7 +121,7 @@ class Predictor(SupervisedEvaluator):
         return {**self.dataset[index], "stamp": stamp, "outdated": not current}
 
 
-def _lack_of_memory(error: BaseException | None, entry: Sample) -> str | None:
+def _lack_of_memory(error: BaseException | None) -> str:
     while error and not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)):
         error = error.__cause__
-    return error and f"{ensure_tuple(entry['image'])[0]} needs more memory than is free. Crop it, or free some."
+    return "It needs more memory than is free. Crop it, or free some." if error else ""

@@ -37,6 +37,13 @@ def test_a_bad_file_is_named_and_the_others_are_finished(trained, balls, tmp_pat
     assert sorted(path.name[4] for path in (tmp_path / "out").iterdir()) == list("01345")
 
 
+def test_a_failure_that_names_no_file_gets_its_scans_name(trained, balls, tmp_path):
+    state = torch.load(trained / "models/model.pt")
+    torch.save({key: tensor * torch.nan for key, tensor in state.items()}, trained / "models/model.pt")
+    with pytest.raises(p.UserError, match=r"1 of 1 .*\n.*ball3\.nii\.gz: "):
+        p.predict(trained, balls / "images/ball3.nii.gz", tmp_path / "out")
+
+
 def test_overrides_of_training_reach_prediction_and_conflicts_are_named(planned, balls, tmp_path):
     p.train(planned, epochs=1, steps_per_epoch=1, spacing=[2, 2, 2])
     workflow = ConfigWorkflow(str(planned / "configs/inference.json"))
