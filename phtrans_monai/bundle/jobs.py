@@ -24,8 +24,13 @@ def predict(
     bundle: str | Path, inputs: str | Path | Sequence[str | Path], output: str | Path, **overrides: Any
 ) -> None:
     """Write a mask to the folder `output` for each scan in the files and folders `inputs`."""
+    _run(config_path(bundle, "inference"), places(inputs, output) | overrides)
+
+
+def places(inputs: str | Path | Sequence[str | Path], output: str | Path) -> dict[str, Any]:
+    """Prediction's inputs and output, as config ids."""
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    _run(config_path(bundle, "inference"), {"dataset_dir": paths, "output_dir": Path(output), **overrides})
+    return {"dataset_dir": paths, "output_dir": Path(output)}
 
 
 def initialised(config: Path, overrides: dict[str, Any]) -> ConfigWorkflow:

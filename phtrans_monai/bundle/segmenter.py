@@ -5,18 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.data import Dataset
 from monai.transforms import Compose
 
-from ..datasets.scans import find_scans
 from ..images.arrays import from_array
 from ..images.files import is_picture
 from ..images.geometry import Volume
-from ..inference.predictor import Predictor, infer
+from ..inference.predictor import infer
 from ..inference.saving import mask_array
 from ..transforms.restore import Prediction
 from .folder import config_path
-from .jobs import initialised, plain_errors
+from .jobs import initialised, places, plain_errors
 
 
 class Segmenter:
@@ -24,7 +22,8 @@ class Segmenter:
 
     def __init__(self, bundle: str | Path, **overrides: Any) -> None:
         with plain_errors():
-            self.setting = initialised(config_path(bundle, "inference"), overrides).parser.get_parsed_content
+            self._parser = initialised(config_path(bundle, "inference"), overrides).parser
+            self.setting = self._parser.get_parsed_content
             self.labels = {int(value): name for value, name in self.setting("labels").items()}
             parts = map(self.setting, ("preprocessing", "inferer", "network", "postprocessing"))
             self.preprocessing, self.inferer, self.network, self.postprocessing = parts
@@ -46,11 +45,11 @@ class Segmenter:
         return mask
 
     def predict(self, inputs: str | Path | Sequence[str | Path], output: str | Path) -> None:
-        """Write masks as `phtrans predict` does."""
-        scans = find_scans(inputs, output, len(self.setting("intensity")), self.setting("extras"))
-        device, stamp, redo = map(self.setting, ("device", "stamp", "redo"))
-        dataset = Dataset(scans, self.preprocessing)
-        Predictor(device, dataset, self.network, self.inferer, self.postprocessing, stamp=stamp, redo=redo).run()
+        """Write masks as `phtrans predict` does, by the config's own `run`."""
+        loaded = {"network": self.network, "preprocessing": self.preprocessing}  # any change drops what was built
+        self._parser.update(loaded | places(inputs, output))
+        with plain_errors():
+            self.setting("run")
 
     def logits(self, scan: Volume) -> Prediction:
         """This model's own logits, on the network's grid."""

@@ -3,12 +3,14 @@
 import csv
 import os
 import shutil
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK
 import torch
+from ignite.engine import Events
 from PIL import Image
 from torch.nn import functional
 
@@ -63,6 +65,16 @@ def test_namesakes_both_get_a_mask_and_never_replace_each_other(model, scans, tm
     with pytest.raises(p.UserError, match="mask of another scan"):
         model.predict(tmp_path / "b", tmp_path / "out")
     assert np.array_equal(read(tmp_path / "out/ct.nii.gz"), model(scans / "ball0.nii.gz"))
+
+
+def test_a_loaded_model_runs_the_configs_handlers_and_reads_its_weights_once(trained, scans, tmp_path):
+    seen = []
+    handler = SimpleNamespace(attach=lambda engine: engine.on(Events.ITERATION_COMPLETED)(lambda: seen.append(1)))
+    model = p.Segmenter(trained, handlers=[handler])
+    (trained / "models/model.pt").unlink()
+    for index in range(2):
+        model.predict(scans / f"ball{index}.nii.gz", tmp_path / str(index))
+        assert (len(seen), list(written(tmp_path / str(index)))) == (index + 1, [f"ball{index}.nii.gz"])
 
 
 def test_ranks_share_the_scans(model, scans, tmp_path, monkeypatch):
