@@ -37,7 +37,6 @@ def write_bundle(folder: Path, settings: Settings) -> None:
     settings["labels"] = {str(value): as_text(name) for value, name in labels.items()}
     model, train, multi_gpu, inference, evaluate = map(read_template, ("model", *CONFIGS))
     model |= added
-    evaluate = {key: value for key, value in inference.items() if key != "inference"} | evaluate
     train = _filled(model | train, settings)
     configs = {
         "train": train,
@@ -63,7 +62,10 @@ def write_licence(folder: Path) -> None:
 
 
 def read_template(name: str) -> Settings:
-    return yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
+    """That of evaluation stands on that of inference."""
+    template = yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
+    base = read_template("inference") if name == "evaluate" else {}
+    return {key: value for key, value in base.items() if key != "inference"} | template
 
 
 def render(name: str, /, **values: Any) -> str:

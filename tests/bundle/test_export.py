@@ -34,6 +34,11 @@ def edit(bundle, name, **values):
     path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
 
+def evaluated(bundle, folder="held_out", **flags):
+    monai.bundle.run("evaluation", config_file=[config(bundle, "train"), config(bundle, "evaluate")], **flags)
+    return json.loads((bundle / "eval" / folder / "metrics.json").read_text())
+
+
 def found_in(folder, words):
     """(file, word) for each word in any file's name or bytes, archives unpacked."""
     contents = {}
@@ -164,6 +169,11 @@ def test_the_card_has_the_scores_of_these_weights(trained, quickly, tmp_path):
     dice = json.loads((trained / "models/resolved.json").read_text())["validation_dice"]
     card = (quickly(trained, tmp_path / "second") / "docs/README.md").read_text()
     assert f"was {dice:.4f}" in card and "| Mean |" not in card
+
+
+def test_an_export_evaluates_as_its_source_does(trained, quickly, balls, tmp_path):
+    bundle = quickly(trained, tmp_path / "out")
+    assert evaluated(bundle, dataset_dir=balls)["cases"] == evaluated(trained)["cases"]
 
 
 def test_data_terms(trained, quickly, tmp_path):
