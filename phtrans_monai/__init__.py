@@ -50,6 +50,7 @@ _MODULES = {
     "training.checkpoints": ["Checkpoints"],
     "bundle.folder": ["labels_of", "models_folder"],
     "bundle.flags": ["bundle_folder"],
+    "bundle.resolve": ["trained_record"],
     "bundle.start_training": ["prepare_training"],
     "bundle.start_prediction": ["prepare_prediction", "prepare_evaluation"],
     "bundle.planning": ["plan"],

@@ -13,6 +13,7 @@ from ..networks import convert_authors, load_imported, read_state
 from ..training.checkpoints import save_weights
 from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
+from .air import may_crop_air
 from .folder import config_path, models_folder
 from .resolve import make_record, measured
 
@@ -30,9 +31,13 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
         parser.update({f"network_def#{name}": value for name, value in arguments.items()})
     network = parser.get_parsed_content("network_def")
     load_imported(network, state, file)
-    if data is not None:
-        parser["intensity"] = measured(parser["intensity"], read_dataset(Path(data)).having("train"))
-    make_record(parser, train | inference, cases=None).save(folder)
+    cases = [] if data is None else read_dataset(Path(data)).having("train")
+    labelled = cases, parser["ignore_label"], Path(bundle, "cache")
+    if cases:
+        parser["intensity"] = measured(parser["intensity"], *labelled)
+    record = make_record(parser, train | inference, cases=None)
+    record.labels_in_body = bool(cases) and may_crop_air(parser["intensity"], *labelled)
+    record.save(folder)
     save_weights(network, folder / WEIGHTS)
     say(f"Wrote {folder / WEIGHTS}.")
     if any(map(needs_statistics, parser["intensity"])):

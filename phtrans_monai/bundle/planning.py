@@ -18,6 +18,7 @@ from ..inference.runtime import choose_device
 from ..networks import SWIN_TINY
 from ..planning.fingerprint import Fingerprint, fingerprint
 from ..planning.planner import dimensions_of, make_plan, sizes_of
+from .air import remember_air
 from .folder import as_text
 from .recipes import Settings, read_recipe
 from .settings import PLANNED, plan_settings, recipe_settings
@@ -58,7 +59,9 @@ def plan(
     asked: Settings = {} if test_fraction is None else {"test_fraction": test_fraction}
     dataset = _ignoring(load_split(data, **fractions | asked, split_file=split_file, patients=patients), ignore_label)
     require_sound(dataset, folder / "cache")
-    prints = fingerprint(dataset.having("train", "validation"), dataset.modalities, dataset.ignore)
+    cases = dataset.having("train", "validation")
+    prints = fingerprint(cases, dataset.modalities, dataset.ignore)
+    remember_air(cases, prints, dataset.ignore, folder / "cache")
     asked |= {"split_file": _place(split_file)} if split_file else {}
     asked |= {"patients": _place(patients) if is_table(patients) else as_text(str(patients))} if patients else {}
     asked |= {"ignore_label": dataset.ignore} if dataset.ignore else {}

@@ -14,6 +14,7 @@ from ..images.files import is_picture, read_grid
 from ..planning.fingerprint import fingerprint
 from ..training.record import RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
+from .air import remember_air
 from .flags import FOLDERS, references
 
 MODEL_KEYS = (
@@ -26,10 +27,11 @@ MODEL_KEYS = (
     "val_fraction",
     "test_fraction",
 )
-FREE_KEYS = ("device", "models_dir", "skip_air", *FOLDERS)  # these may change after training
+FREE_KEYS = ("device", "models_dir", "skip_air", "labels_in_body", *FOLDERS)  # these may change after training
 
 
-def trained_record(folder: Path) -> Record:
+def trained_record(models_dir: str | Path) -> Record:
+    folder = Path(models_dir)
     if not (folder / WEIGHTS).is_file():
         raise UserError(
             f"There are no weights at {folder / WEIGHTS}. Train the bundle, or use `phtrans import-weights`."
@@ -42,11 +44,14 @@ def trained_record(folder: Path) -> Record:
     return Record.load(folder)
 
 
-def measured(intensity: list[dict[str, Any]], cases: Sequence[Case], ignore: int | None = None) -> list[dict[str, Any]]:
+def measured(
+    intensity: list[dict[str, Any]], cases: Sequence[Case], ignore: int | None, cache_dir: Path
+) -> list[dict[str, Any]]:
     """`intensity` with the statistics that it lacks, taken from `cases`."""
     if not any(map(needs_statistics, intensity)):
         return intensity
     prints = fingerprint(cases, ignore=ignore)
+    remember_air(cases, prints, ignore, cache_dir)
     return [prints.statistics(index) | rule if needs_statistics(rule) else rule for index, rule in enumerate(intensity)]
 
 

@@ -19,6 +19,7 @@ from ..inference.runtime import choose_device
 from ..training.distributed import by_first, join
 from ..training.record import CHECKPOINT, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
+from .air import may_crop_air
 from .flags import as_path, checked_parser, config_file, is_monai_command
 from .folder import models_folder
 from .resolve import difference, make_record, measured, plain, spacing_range, trained_record
@@ -42,12 +43,12 @@ def prepare_training() -> None:
     join(choose_device(value("device")))
     checked = isinstance(parser["cases"], DataSet)  # by the bundle around this one
     listed = _take_listed_cases(parser)
-    folder, dataset = Path(value("models_dir")), value("cases")
+    folder, cache, dataset = Path(value("models_dir")), Path(value("cache_dir")), value("cases")
     if not checked:
         known = replace(dataset, ignore=dataset.ignore or value("ignore_label"))
-        by_first(lambda: require_sound(known, Path(value("cache_dir"))))
+        by_first(lambda: require_sound(known, cache))
     if listed and (folder / WEIGHTS).exists() and _loads_weights(parser):
-        record = _hosted(parser, folder, dataset)
+        record = _hosted(parser, folder, dataset, cache)
     elif (folder / CHECKPOINT).exists():
         record = _resumed(parser, folder, dataset)
     else:
@@ -56,10 +57,12 @@ def prepare_training() -> None:
         if (folder / WEIGHTS).exists():
             _check_replaceable(folder, parser["init_from"])
             parser["new_round"] = True
-        parser["intensity"] = measured(value("intensity"), dataset.having("train"), parser["ignore_label"])
+        parser["intensity"] = measured(value("intensity"), dataset.having("train"), value("ignore_label"), cache)
         parser["spacing_range"] = spacing_range(dataset.having("train", "validation"))
         record = make_record(parser, defaults | config_file("inference"), dataset.digest())
         record.fine_tuned = bool(parser["init_from"])
+    labelled = value("intensity"), dataset.having("train", "validation"), value("ignore_label"), cache
+    record.labels_in_body = by_first(lambda: may_crop_air(*labelled))
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
         parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
     parser["record"] = record
@@ -99,14 +102,14 @@ def _loads_weights(parser: ConfigParser) -> bool:
     return any("CheckpointLoader" in str(handler) for handler in parser["train#handlers"])
 
 
-def _hosted(parser: ConfigParser, folder: Path, dataset: DataSet) -> Record:
+def _hosted(parser: ConfigParser, folder: Path, dataset: DataSet, cache: Path) -> Record:
     """MONAI Label lists the cases and loads the present weights. Each call is a new round, unless one was cut short."""
     record = trained_record(folder)
     for key, trained in record.model.items():  # the host cannot repeat the settings of the weights
         if key in record.replaces and plain(parser.get(key)) == record.replaces[key]:
             parser[key] = trained
     if record.finished or record.cases != dataset.digest() or not (folder / CHECKPOINT).exists():
-        intensity = measured(record.model["intensity"], dataset.having("train"), parser["ignore_label"])
+        intensity = measured(record.model["intensity"], dataset.having("train"), parser["ignore_label"], cache)
         record = replace(record, model=record.model | {"intensity": intensity}, cases=dataset.digest(), fine_tuned=True)
         parser.update({"new_round": True, "pretrained": None})
     return _matched(parser, folder, record)

@@ -106,13 +106,18 @@ def _places(label: np.ndarray) -> np.ndarray:
     return np.concatenate(rows).astype(np.int32)
 
 
-def _key(sample: Mapping[str, Any], transform: Compose) -> str:
+def file_states(sample: Mapping[str, Any]) -> list[tuple[str, int, int]]:
+    """The path, size and time of every file of a case."""
     scans = [Path(path).resolve() for path in (*ensure_tuple(sample["image"]), sample["label"])]
     paths = [path for scan in scans for path in (scan, *source_files(scan))]
     try:
-        files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _key(sample: Mapping[str, Any], transform: Compose) -> str:
+    files = file_states(sample)
     pickler = pickle.Pickler(buffer := io.BytesIO(), protocol=4)
     pickler.fast = True  # equal values then give equal bytes, whichever of them are the same object
     try:

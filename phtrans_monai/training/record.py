@@ -21,6 +21,7 @@ class Record:
     fine_tuned: bool = False
     finished: bool = True
     keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation
+    labels_in_body: bool = False  # cropping the air was found safe for every label that was trained on
     validation_dice: float | None = None
     exported: bool = False  # the weights are a copy, which training may set aside
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from PIL import Image
 
 import phtrans_monai as p
 from phtrans_monai.bundle.export import assemble, formats
+from phtrans_monai.training.record import Record
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
 
@@ -174,6 +176,23 @@ def test_the_card_has_the_scores_of_these_weights(trained, quickly, tmp_path):
 def test_an_export_evaluates_as_its_source_does(trained, quickly, balls, tmp_path):
     bundle = quickly(trained, tmp_path / "out")
     assert evaluated(bundle, dataset_dir=balls)["cases"] == evaluated(trained)["cases"]
+
+
+def test_a_retrained_export_drops_the_old_post_processing(trained, quickly, balls, tmp_path, monkeypatch):
+    def groups():
+        """For our own prediction, and for a host application that skips `initialize`."""
+        parser = monai.bundle.ConfigParser(json.loads(Path(config(bundle, "inference")).read_text()))
+        chains = p.Segmenter(bundle).postprocessing, parser.get_parsed_content("postprocessing")
+        return [chain.transforms[1].groups for chain in chains]
+
+    replace(Record.load(trained / "models"), keep_largest=[[2]]).save(trained / "models")
+    bundle = quickly(trained, tmp_path / "out")
+    monkeypatch.syspath_prepend(bundle)
+    monkeypatch.setitem(sys.modules, "scripts", None)
+    del sys.modules["scripts"]  # so that this bundle's is imported, and forgotten afterwards
+    assert groups() == [[[2]], [[2]]]
+    p.train(bundle, dataset_dir=balls, epochs=1, steps_per_epoch=1)
+    assert groups() == [[], []]
 
 
 def test_data_terms(trained, quickly, tmp_path):

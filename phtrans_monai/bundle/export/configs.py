@@ -36,8 +36,6 @@ def baked_configs(bundle: Path, record: Record) -> Configs:
     training_only = train.keys() - inference.keys() - references(model)
     train |= model
     inference |= {key: value for key, value in model.items() if key not in training_only}
-    if inference["keep_largest"] is None:
-        inference["keep_largest"] = record.keep_largest
     if train["pretrained"] != SWIN_TINY:
         train["pretrained"] = None
     for name in CONFIGS:

@@ -12,6 +12,7 @@ overlay: false
 slicer: false
 redo: false
 extras: {probabilities: "@probabilities", volumes: "@volumes", overlay: "@overlay", slicer: "@slicer"}
+labels_in_body: $phtrans_monai.trained_record(@models_dir).labels_in_body
 members: []
 stamp: null
 network:
@@ -37,7 +38,8 @@ postprocessing:
       values: "@label_values"
       ensemble: $[member.logits for member in @members]
       probabilities: "@probabilities"
-    - {_target_: phtrans_monai.KeepLargestd, groups: "@keep_largest"}
+    - _target_: phtrans_monai.KeepLargestd # a host application skips `initialize`, so the record is read here too
+      groups: $phtrans_monai.trained_record(@models_dir).keep_largest if @keep_largest is None else @keep_largest
     - {_target_: phtrans_monai.SaveExtrasd, labels: "@labels", regions: "@regions"}
     - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
 handlers: []

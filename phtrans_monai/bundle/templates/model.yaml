@@ -17,6 +17,7 @@ spacing_range: null
 patch_size: null
 mirror_axes: []
 skip_air: true
+labels_in_body: true # prediction asks the record; training crops no air either way
 network_def:
   _target_: null
   spatial_dims: $len(@patch_size)
@@ -31,7 +32,7 @@ preprocessing:
     - {_target_: phtrans_monai.CropNonzerod}
     - {_target_: phtrans_monai.Remarkd, intensity: "@intensity", spacing_range: "@spacing_range"}
     - _target_: phtrans_monai.CropAird
-      _disabled_: $not @skip_air
+      _disabled_: $not (@skip_air and @labels_in_body)
       intensity: "@intensity"
       patch_size: "@patch_size"
       spacing: "@spacing"
