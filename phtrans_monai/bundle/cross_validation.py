@@ -12,6 +12,8 @@ from ..datasets.cases import DataSet
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
 from ..evaluation.metrics import check_scoring
+from ..evaluation.seen import name_hashes
+from ..training.record import Record
 from .folder import config_path, models_folder, scoring_of
 from .jobs import predict, preview, train
 
@@ -39,15 +41,17 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
     # A fold chooses its post-processing on these very cases, so that choice would flatter their scores.
     prediction["keep_largest"] = settings["keep_largest"] or []
 
+    seen: set[str] = set()  # by way of `init_from`
     for fold, split in enumerate(splits):
         say(f"Fold {fold}, with {len(splits) - fold - 1} more to come.")
         train(bundle, **training, fold=fold)
+        seen |= {*name_hashes(split.having("validation"))} & {*Record.load(models_folder(root, fold)).trained_on}
         scans = [path for case in split.having("validation") for path in case.images]
         predict(bundle, scans, output, **prediction, fold=fold)
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
     scoring = scoring_of(bundle, [models_folder(root, fold) for fold in range(len(splits))])
-    scoring |= {key: settings[key] for key in ("convention", "tolerance")}
+    scoring |= {key: settings[key] for key in ("convention", "tolerance")} | {"trained_on": seen}
     return score_folder(output, splits[0], output, only=folds, folds=folds, **scoring)
 
 

@@ -48,6 +48,12 @@ def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, An
     }
 
 
+def trained_on(bundle: str | Path) -> list[str]:
+    """The hashed training cases of the models that prediction takes by default: the bundle's own, or else its folds."""
+    folders, own = trained_folders(bundle), models_folder(bundle)
+    return [name for folder in ([own] if own in folders else folders) for name in Record.load(folder).trained_on]
+
+
 def patients_of(bundle: str | Path) -> str | None:
     """The pattern or table by which training grouped cases into patients."""
     patients = read_json(config_path(bundle, "train")).get("patients")

@@ -9,6 +9,7 @@ from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import say
 from ..datasets.layouts import read_dataset
+from ..evaluation.seen import name_hashes
 from ..networks import convert_authors, load_imported, read_state
 from ..training.checkpoints import save_weights
 from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
@@ -37,6 +38,7 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
         parser["intensity"] = measured(parser["intensity"], *labelled)
     record = make_record(parser, train | inference, cases=None)
     record.labels_in_body = bool(cases) and may_crop_air(parser["intensity"], *labelled)
+    record.trained_on = name_hashes(cases)
     record.save(folder)
     save_weights(network, folder / WEIGHTS)
     say(f"Wrote {folder / WEIGHTS}.")

@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from ..evaluation.folders import score_folder
-from .folder import patients_of, scoring_of
+from .folder import patients_of, scoring_of, trained_on
 
 
 def evaluate(
     predictions: str | Path, truth: str | Path, output: str | Path, bundle: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
-    """`score_folder` with its `options`. A `bundle` gives the labels, the patients and the training curves."""
-    defaults = scoring_of(bundle) | {"patients": patients_of(bundle)} if bundle else {}
+    """`score_folder` with its `options`. A `bundle` gives the labels, patients, training cases and curves."""
+    defaults: dict[str, Any] = {}
+    if bundle:
+        defaults = scoring_of(bundle) | {"patients": patients_of(bundle), "trained_on": trained_on(bundle)}
     given = {key: value for key, value in options.items() if value is not None}
     return score_folder(predictions, truth, output, **defaults | given)

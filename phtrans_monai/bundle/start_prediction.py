@@ -6,10 +6,12 @@ from monai.bundle import ConfigParser
 from monai.utils import ensure_tuple
 
 from ..base.errors import UserError
-from ..base.progress import say
+from ..base.progress import listing, say
+from ..datasets.cases import DataSet
 from ..datasets.layouts import read_dataset
 from ..datasets.scans import EXTRAS
 from ..evaluation.metrics import check_scoring
+from ..evaluation.seen import seen_among
 from ..inference.stamps import digest
 from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
@@ -46,12 +48,27 @@ def prepare_evaluation() -> None:
     dataset = value("cases")
     if value("members") and not dataset.having("test"):
         raise UserError("An ensemble has trained on the validation cases, and there are no test cases. Give a `fold`.")
+    folders = [Path(setting("models_dir")) for setting in (value, *(member.setting for member in value("members")))]
+    for folder in folders:
+        _check_unseen(folder, dataset)
     has_tests = read_dataset(Path(value("dataset_dir"))).having("test")
-    if not has_tests and Record.load(Path(value("models_dir"))).cases not in (None, dataset.digest()):
+    if not has_tests and Record.load(folders[0]).cases not in (None, dataset.digest()):
         raise UserError(
             f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
             "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
         )
+
+
+def _check_unseen(folder: Path, dataset: DataSet) -> None:
+    record = Record.load(folder)
+    if seen := seen_among(dataset.held_out(), record.trained_on):
+        raise UserError(
+            f"The model in {folder} has trained on {listing(seen)}, which would be scored as held out. Repeat the "
+            "`split_file` and `patients` of its training. If other scans have these names now, or to score them all "
+            "the same, use `phtrans predict` and `phtrans evaluate`."
+        )
+    if not record.trained_on and record.cases != dataset.digest():
+        say(f"The weights in {folder} do not list their training cases. See that none of those is among these.")
 
 
 def _choose_folds(parser: ConfigParser) -> list[int]:

@@ -14,6 +14,7 @@ from ..base.errors import UserError
 from ..datasets.cases import Case, DataSet, Role
 from ..datasets.checks import require_sound
 from ..datasets.splits import split
+from ..evaluation.seen import name_hashes
 from ..images.files import split_ending
 from ..inference.runtime import choose_device
 from ..training.distributed import by_first, join
@@ -52,15 +53,15 @@ def prepare_training() -> None:
     elif (folder / CHECKPOINT).exists():
         record = _resumed(parser, folder, dataset)
     else:
-        if parser["init_from"]:
-            _adopt_network(parser)
+        earlier = _adopt_network(parser).trained_on if parser["init_from"] else []
         if (folder / WEIGHTS).exists():
             _check_replaceable(folder, parser["init_from"])
             parser["new_round"] = True
         parser["intensity"] = measured(value("intensity"), dataset.having("train"), value("ignore_label"), cache)
         parser["spacing_range"] = spacing_range(dataset.having("train", "validation"))
         record = make_record(parser, defaults | config_file("inference"), dataset.digest())
-        record.fine_tuned = bool(parser["init_from"])
+        record.fine_tuned, record.trained_on = bool(parser["init_from"]), earlier
+    record.trained_on = name_hashes(dataset.having("train"), record.trained_on)
     labelled = value("intensity"), dataset.having("train", "validation"), value("ignore_label"), cache
     record.labels_in_body = by_first(lambda: may_crop_air(*labelled))
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
@@ -137,15 +138,17 @@ def _matched(parser: ConfigParser, folder: Path, record: Record) -> Record:
     return record
 
 
-def _adopt_network(parser: ConfigParser) -> None:
-    """Fine-tuning takes the other bundle's network, with this bundle's channels, classes and patch."""
+def _adopt_network(parser: ConfigParser) -> Record:
+    """Take the network of `init_from`, with this bundle's channels, classes and patch. Returns that model's record."""
     source = Path(parser.get_parsed_content("init_from"))
     if not source.exists():
         raise UserError(f"`init_from` is {source}, but there is nothing there. Give a trained bundle's folder.")
     folder = next((folder for folder in (models_folder(source), source) if folder.is_dir()), source.parent)
-    model = trained_record(folder).model
+    record = trained_record(folder)
+    model = record.model
     if len(model["patch_size"]) != len(parser["patch_size"]):
         dims = len(model["patch_size"])
         raise UserError(f"{source} is a {dims}D model, and this bundle is not. Plan it again with `--dims {dims}`.")
     parser["network_def"] = model["network_def"] | {"in_channels": "$len(@intensity)"}
     parser["init_from"] = source if source.is_file() else folder / WEIGHTS
+    return record

@@ -20,6 +20,7 @@ from .pairs import pair_up, read_truth
 from .pictures import training_curves, worst_cases
 from .report import Summary, by_fold, score_table, summarise, write_scores
 from .scorer import Scorer
+from .seen import seen_among
 
 
 def score_folder(
@@ -36,13 +37,15 @@ def score_folder(
     patients: str | Path | None = None,
     histories: Mapping[str, str | Path] | None = None,
     folds: Mapping[str, int] | None = None,
+    trained_on: Collection[str] = (),
 ) -> Summary:
     """Score each mask in `predictions`, or the cases `only`, and write the report to `output`.
 
     `truth` is a folder of masks or a whole data set. `labels` names the values to score; by default these are the
     data set's own and any others in the masks. `regions` and `ignore` default to the data set's; see `DataSet`.
     `patients` is a pattern or CSV table that tells which cases are one patient. `histories` names the `history.json`
-    files whose curves to show, and `folds` gives each case's fold.
+    files whose curves to show, and `folds` gives each case's fold. Cases with a `name_hash` in `trained_on` are
+    reported as training cases.
     """
     check_scoring(convention, tolerance)
     dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth))
@@ -73,6 +76,7 @@ def score_folder(
         summary["cup_to_disc_error"] = {key: fmean(r.ratio_errors[key] for r in results.values()) for key in RATIOS}
     summary |= by_fold(summary, {case: folds[r.pair.case.id] for case, r in results.items()}) if folds else {}
     summary |= _coverage([pair.case.id for pair in pairs], dataset, only, tested=not folds)
+    summary["trained_on"] = seen_among((pair.case for pair in pairs), trained_on)
 
     write_scores(summary, Path(output))
     rich.print(score_table(summary))

@@ -22,6 +22,11 @@ HEADINGS = dict(
     )
 )
 FAULTS = ("missed", "spurious")
+REMARKS = {
+    "unscored": "more had no prediction",
+    "outside_test_set": "of them are not test cases",
+    "trained_on": "of them are named like cases that the bundle trained on",
+}
 
 
 def summarise(
@@ -105,12 +110,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def caption(summary: Summary) -> str:
-    remarks = {"unscored": "more had no prediction", "outside_test_set": "of them are not test cases"}
     pooled = f" pooled from {len(summary['folds'])} folds" if "folds" in summary else ""
     return (
         f"{counted(len(summary['cases']), 'case')}{pooled}, {summary['convention']} convention, "
         f"surface Dice within {summary['tolerance']:g} {summary['unit']}"
-    ) + "".join(f"; {len(summary[key])} {text}" for key, text in remarks.items() if summary.get(key))
+    ) + "".join(f"; {len(summary[key])} {text}" for key, text in REMARKS.items() if summary.get(key))
 
 
 def _known(scores: Collection[Scores]) -> dict[str, list[float]]:

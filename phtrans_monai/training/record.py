@@ -18,6 +18,7 @@ class Record:
     model: dict[str, Any]  # each config key on which the weights depend, with its value
     replaces: dict[str, Any]  # the value that inference.json had, for the keys where that was another
     cases: str | None = None  # a digest of the training cases' names
+    trained_on: list[str] = field(default_factory=list)  # a hash of each one's name, and of those of earlier trainings
     fine_tuned: bool = False
     finished: bool = True
     keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation

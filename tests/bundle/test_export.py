@@ -113,9 +113,10 @@ def test_large_files_and_the_zip_match_the_folder(exported):
     assert len(list(exported.parent.iterdir())) == 2
 
 
-def test_no_file_holds_a_path_or_a_case(exported, balls, tmp_path_factory):
+def test_no_file_holds_a_path_or_a_case(exported, trained_once, tmp_path_factory):
     folders = tmp_path_factory.getbasetemp(), Path(p.__file__).parent, Path(torch.__file__).parent
     assert found_in(exported, [*folders, "balls #1", *(f"ball{case}." for case in range(6))]) == []
+    assert found_in(exported, Record.load(trained_once / "models").trained_on) == []
     assert {path.name for path in exported.iterdir()} == {
         *("LICENSE", "large_files.yml", "requirements.txt", "configs", "docs", "models", "scripts")
     }

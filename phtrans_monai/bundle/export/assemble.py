@@ -77,7 +77,7 @@ def _assemble(source: Path, fold: int | None, folder: Path, url: str | None) -> 
 
 def _copy_weights(source: Path, target: Path) -> None:
     record = trained_record(source)
-    replace(record, model=public(record.model), replaces={}, exported=True).save(target)
+    replace(record, model=public(record.model), replaces={}, trained_on=[], exported=True).save(target)
     for name in (WEIGHTS, HISTORY):
         if (source / name).exists():
             shutil.copyfile(source / name, target / name)
