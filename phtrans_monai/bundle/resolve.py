@@ -11,6 +11,7 @@ from monai.bundle import ConfigParser
 from ..base.errors import UserError
 from ..datasets.cases import Case
 from ..images.files import is_picture, read_grid
+from ..inference.stamps import digest
 from ..planning.fingerprint import fingerprint
 from ..training.record import RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
@@ -42,6 +43,10 @@ def trained_record(models_dir: str | Path) -> Record:
             "move the weights away and bring them in with `phtrans import-weights`."
         )
     return Record.load(folder)
+
+
+def weights_digest(folder: Path) -> str:
+    return digest([folder / WEIGHTS, folder / "finder" / WEIGHTS])[:16]
 
 
 def measured(

@@ -16,11 +16,12 @@ from ..inference.stamps import digest
 from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .flags import FOLDERS, as_path, checked_parser, running_workflow
-from .resolve import difference, plain, trained_record, with_references
+from .resolve import difference, plain, trained_record, weights_digest, with_references
 from .segmenter import Segmenter
 
 STAMPED = ("network_def", "preprocessing", "inferer", "postprocessing")
 UNSTAMPED = ("output_dir", "models_dir", "device", "members", *EXTRAS, *FOLDERS)  # these change no mask
+REPORTED = ("fast", "mirror", "overlap", "keep_largest")  # beside the scores
 SHARED = ("device", "amp", "fast", "mirror", "overlap", "skip_air", "compile")  # by all models of an ensemble
 
 
@@ -36,14 +37,14 @@ def prepare_prediction() -> None:
         others = [member.setting("keep_largest") for member in members]
         parser["keep_largest"] = [group for group in record.keep_largest if all(group in other for other in others)]
     settings = [(key, parser[key]) for key in with_references(parser, STAMPED, UNSTAMPED)]
-    weights = [folder / WEIGHTS, folder / "finder" / WEIGHTS]
-    stamp = digest(weights, repr([settings, *(member.setting("stamp") for member in members)]))
+    stamp = digest([], repr([weights_digest(folder), settings, *(member.setting("stamp") for member in members)]))
     parser.update({"members": members, "stamp": stamp})
 
 
 def prepare_evaluation() -> None:
     prepare_prediction()
-    value = running_workflow().parser.get_parsed_content
+    parser = running_workflow().parser
+    value = parser.get_parsed_content
     check_scoring(value("convention"), value("tolerance"))
     dataset = value("cases")
     if value("members") and not dataset.having("test"):
@@ -57,6 +58,8 @@ def prepare_evaluation() -> None:
             f"{value('dataset_dir')} has no test cases and is not the data that this model was trained on, so its "
             "held-out cases are unknown. Score the cases of your choice with `phtrans predict` and `phtrans evaluate`."
         )
+    settings = {key: value(key) for key in REPORTED}
+    parser["made_with"] = {"weights": list(map(weights_digest, folders)), "settings": settings}
 
 
 def _check_unseen(folder: Path, dataset: DataSet) -> None:

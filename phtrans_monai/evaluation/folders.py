@@ -38,6 +38,7 @@ def score_folder(
     histories: Mapping[str, str | Path] | None = None,
     folds: Mapping[str, int] | None = None,
     trained_on: Collection[str] = (),
+    made_with: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Score each mask in `predictions`, or the cases `only`, and write the report to `output`.
 
@@ -45,7 +46,7 @@ def score_folder(
     data set's own and any others in the masks. `regions` and `ignore` default to the data set's; see `DataSet`.
     `patients` is a pattern or CSV table that tells which cases are one patient. `histories` names the `history.json`
     files whose curves to show, and `folds` gives each case's fold. Cases with a `name_hash` in `trained_on` are
-    reported as training cases.
+    reported as training cases. `made_with` says how the masks came about, and is kept with the scores.
     """
     check_scoring(convention, tolerance)
     dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth))
@@ -77,6 +78,7 @@ def score_folder(
     summary |= by_fold(summary, {case: folds[r.pair.case.id] for case, r in results.items()}) if folds else {}
     summary |= _coverage([pair.case.id for pair in pairs], dataset, only, tested=not folds)
     summary["trained_on"] = seen_among((pair.case for pair in pairs), trained_on)
+    summary |= {"made_with": made_with} if made_with else {}
 
     write_scores(summary, Path(output))
     rich.print(score_table(summary))

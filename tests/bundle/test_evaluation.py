@@ -7,6 +7,7 @@ import pytest
 from monai.bundle import ConfigWorkflow
 
 import phtrans_monai as p
+from phtrans_monai.bundle.export import assemble
 from phtrans_monai.bundle.jobs import plain_errors
 
 
@@ -43,3 +44,16 @@ def test_a_case_that_any_model_trained_on_is_never_scored_as_held_out(planned, s
     p.predict(leaky, [data / "imagesTs", data / "images/ball1.nii.gz"], tmp_path / "masks")
     assert p.evaluate(tmp_path / "masks", data, tmp_path / "scores", leaky)["trained_on"] == ["ball5"]
     assert "1 of them are named like cases that the bundle" in (tmp_path / "scores/report.html").read_text("utf-8")
+
+
+def test_an_ensembles_scores_are_not_a_folds(planned, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(assemble, "write_formats", lambda *_: None)
+    data = settings["dataset_dir"]
+    for fold in (0, 1):
+        p.train(planned, **settings, fold=fold)
+    assert len(evaluated(planned, "ensemble", dataset_dir=data)["made_with"]["weights"]) == 2
+    assert not (planned / "eval/fold_0").exists()
+    (planned / "eval/ensemble").rename(planned / "eval/fold_0")
+    assert "| Mean |" not in (p.export(planned, tmp_path / "first", fold=0) / "docs/README.md").read_text()
+    dice = evaluated(planned, "fold_0", dataset_dir=data, fold=0)["mean"]["dice"]
+    assert f"| Mean | {dice:.4f}" in (p.export(planned, tmp_path / "second", fold=0) / "docs/README.md").read_text()

@@ -161,14 +161,15 @@ def test_a_format_that_differs_stops_the_export(trained, tmp_path, monkeypatch):
 
 
 def test_the_card_has_the_scores_of_these_weights(trained, quickly, tmp_path):
-    monai.bundle.run("evaluation", config_file=[config(trained, "train"), config(trained, "evaluate")])
-    scores = json.loads((trained / "eval/held_out/metrics.json").read_text())
+    scores = evaluated(trained, fast=True)
     first = quickly(trained, tmp_path / "first")
     assert f"| Mean | {scores['mean']['dice']:.4f} |" in (first / "docs/README.md").read_text()
+    assert "made with `fast=True`, `mirror=False`, `overlap=" in (first / "docs/README.md").read_text()
     assert found_in(first / "docs", scores["cases"]) == []
     assert Image.open(first / "docs/curves.png").width > 500
 
-    (trained / "models/model.pt").touch()
+    p.train(trained, epochs=3, steps_per_epoch=20)
+    (trained / "eval/held_out/metrics.json").touch()
     dice = json.loads((trained / "models/resolved.json").read_text())["validation_dice"]
     card = (quickly(trained, tmp_path / "second") / "docs/README.md").read_text()
     assert f"was {dice:.4f}" in card and "| Mean |" not in card

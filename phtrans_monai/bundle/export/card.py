@@ -9,9 +9,10 @@ from typing import Any
 from ...base.curves import draw_curves
 from ...base.files import atomic, read_json, write_text
 from ...evaluation.report import HEADINGS
-from ...training.record import HISTORY, WEIGHTS, Record
+from ...training.record import HISTORY, Record
 from ..folder import config_path, from_text, models_folder
 from ..recipes import Settings
+from ..resolve import weights_digest
 from ..settings import PLANNED
 from ..writer import DISTRIBUTION, render, write_licence
 from .configs import Configs
@@ -48,12 +49,13 @@ def _versions() -> dict[str, str]:
 
 
 def _scores(bundle: Path, fold: int | None) -> dict[str, Any] | None:
-    """The means of the bundle's own evaluation, unless the weights were written after it."""
+    """The means of the bundle's own evaluation, if that was of these weights and no others."""
     path = bundle / "eval" / ("held_out" if fold is None else f"fold_{fold}") / "metrics.json"
-    if not path.exists() or path.stat().st_mtime < (models_folder(bundle, fold) / WEIGHTS).stat().st_mtime:
+    summary = read_json(path) if path.exists() else {}
+    if summary.get("made_with", {}).get("weights") != [weights_digest(models_folder(bundle, fold))]:
         return None
-    summary = read_json(path)
-    return {key: summary[key] for key in ("mean", "labels", "unit", "convention")} | {"count": len(summary["cases"])}
+    shown = {key: summary[key] for key in ("mean", "labels", "unit", "convention")}
+    return shown | {"count": len(summary["cases"]), "settings": summary["made_with"]["settings"]}
 
 
 def _write_terms(source: Path, folder: Path) -> None:

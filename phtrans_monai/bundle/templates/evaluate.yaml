@@ -1,7 +1,8 @@
 # With inference.yaml, an overlay on train.json: segment the held-out cases and score them.
-output_dir: $str(@bundle_root) + '/eval/' + ('held_out' if @fold is None else @models_dir.name)
+output_dir: $str(@bundle_root) + '/eval/' + ('ensemble' if @members else 'held_out' if @fold is None else @models_dir.name)
 convention: standard
 tolerance: 1.0
+made_with: null
 held_out: $@cases.held_out()
 dataset:
   _target_: Dataset
@@ -20,6 +21,7 @@ scores:
   convention: "@convention"
   tolerance: "@tolerance"
   only: $[case.id for case in @held_out]
+  made_with: "@made_with"
   histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
 run: [$@evaluator.run(), $@scores]
