@@ -115,13 +115,13 @@ class Checkpoints:
 
     def _publish(self, network: nn.Module, state: dict[str, Any]) -> None:
         *earlier, last = self.history or [{"step": None, "val_dice": None}]
+        dice = last["val_dice"] if last["step"] == state["step"] else None
         if state["finished"] or not state["extending"]:
             save_weights(network, self.folder / WEIGHTS)
             if self.record:
-                results = {key: state[key] for key in ("finished", "keep_largest")}
-                replace(self.record, **results, validation_dice=last["val_dice"], exported=False).save(self.folder)
-        scored = last["step"] == state["step"] and last["val_dice"] is not None
-        if scored and all(row["val_dice"] is None or row["val_dice"] < last["val_dice"] for row in earlier):
+                results = {key: state[key] for key in ("finished", "keep_largest")} | {"steps": state["step"]}
+                replace(self.record, **results, validation_dice=dice, exported=False).save(self.folder)
+        if dice is not None and all(row["val_dice"] is None or row["val_dice"] < dice for row in earlier):
             save_weights(network, self.folder / BEST_WEIGHTS)
         write_json(self.folder / HISTORY, self.history)
 

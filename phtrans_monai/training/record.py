@@ -21,6 +21,7 @@ class Record:
     trained_on: list[str] = field(default_factory=list)  # a hash of each one's name, and of those of earlier trainings
     fine_tuned: bool = False
     finished: bool = True
+    steps: int | None = None  # behind the weights; the history runs ahead while a finished training is extended
     keep_largest: list[list[int]] = field(default_factory=list)  # groups of label values, chosen in validation
     labels_in_body: bool = False  # cropping the air was found safe for every label that was trained on
     validation_dice: float | None = None
@@ -28,6 +29,11 @@ class Record:
 
     def save(self, folder: Path) -> None:
         write_json(folder / RECORD, {"format": FORMAT, **asdict(self)})
+
+    def history(self, folder: Path) -> list[dict[str, Any]]:
+        """The epochs that led to the weights."""
+        rows = read_json(folder / HISTORY) if (folder / HISTORY).exists() else []
+        return [row for row in rows if row["step"] <= (self.steps or 0)]
 
     def began(self, folder: Path) -> bool:
         """Whether `folder` holds a run with these settings and cases."""

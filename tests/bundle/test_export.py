@@ -18,10 +18,12 @@ import onnx
 import pytest
 import torch
 import yaml
+from ignite.engine import Events
 from PIL import Image
 
 import phtrans_monai as p
 from phtrans_monai.bundle.export import assemble, formats
+from phtrans_monai.bundle.jobs import initialised
 from phtrans_monai.training.record import Record
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
@@ -195,6 +197,15 @@ def test_a_retrained_export_drops_the_old_post_processing(trained, quickly, ball
     assert groups() == [[[2]], [[2]]]
     p.train(bundle, dataset_dir=balls, epochs=1, steps_per_epoch=1)
     assert groups() == [[], []]
+
+
+def test_an_unfinished_extension_stays_off_the_card(trained, quickly, tmp_path):
+    trainer = initialised(Path(config(trained, "train")), {"epochs": 50, "steps_per_epoch": 1}).trainer
+    trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
+    trainer.run()
+    bundle = quickly(trained, tmp_path / "out")
+    last = [json.loads((folder / "models/history.json").read_text())[-1]["step"] for folder in (trained, bundle)]
+    assert last == [41, 40] and "trained for 40 steps" in (bundle / "docs/README.md").read_text()
 
 
 def test_data_terms(trained, quickly, tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from ...base.errors import UserError
-from ...base.files import write_text
+from ...base.files import write_json, write_text
 from ...base.progress import say
 from ...training.record import HISTORY, WEIGHTS
 from ..folder import config_path, models_folder
@@ -78,9 +78,9 @@ def _assemble(source: Path, fold: int | None, folder: Path, url: str | None) -> 
 def _copy_weights(source: Path, target: Path) -> None:
     record = trained_record(source)
     replace(record, model=public(record.model), replaces={}, trained_on=[], exported=True).save(target)
-    for name in (WEIGHTS, HISTORY):
-        if (source / name).exists():
-            shutil.copyfile(source / name, target / name)
+    shutil.copyfile(source / WEIGHTS, target / WEIGHTS)
+    if history := record.history(source):
+        write_json(target / HISTORY, history)
 
 
 def _list_large_files(folder: Path, url: str | None) -> None:

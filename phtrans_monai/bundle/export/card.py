@@ -9,7 +9,7 @@ from typing import Any
 from ...base.curves import draw_curves
 from ...base.files import atomic, read_json, write_text
 from ...evaluation.report import HEADINGS
-from ...training.record import HISTORY, Record
+from ...training.record import Record
 from ..folder import config_path, from_text, models_folder
 from ..recipes import Settings
 from ..resolve import weights_digest
@@ -28,11 +28,11 @@ def write_documents(source: Path, fold: int | None, folder: Path, configs: Confi
     metadata["required_packages_version"] = {name: pin for name, pin in versions.items() if name not in FRAMEWORKS}
     if metadata["name"] == PLANNED["name"]:
         metadata["name"] = folder.name
-    history = read_json(models / HISTORY) if (models / HISTORY).exists() else []
-    if history:
+    record = Record.load(models)
+    if history := record.history(models):
         with atomic(folder / "docs" / "curves.png") as partial:
             draw_curves({"": history}).savefig(partial)
-    facts = {"record": Record.load(models), "history": history, "scores": _scores(source, fold), "headings": HEADINGS}
+    facts = {"record": record, "history": history, "scores": _scores(source, fold), "headings": HEADINGS}
     labels = {value: from_text(name) for value, name in train["labels"].items()}
     card = render("card.md", about=metadata, train=train, labels=labels, **facts)
     write_text(folder / "docs" / "README.md", card)
