@@ -37,6 +37,7 @@ _MODULES = {
     "inference.predictor": ["Predictor", "load_network"],
     "evaluation.folders": ["score_folder"],
     "evaluation.comparison": ["compare"],
+    "training.distributed": ["together", "by_first"],
     "training.cache": ["CachedDataset"],
     "training.sampler": ["PatchLoader"],
     "training.losses": ["DiceCELoss", "RegionLoss", "DeepSupervisionLoss"],

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
 from ..evaluation.metrics import check_scoring
 from ..evaluation.seen import name_hashes
+from ..training.distributed import by_first, together
 from ..training.record import Record
 from .folder import config_path, models_folder, scoring_of
 from .jobs import predict, preview, train
@@ -47,12 +49,12 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
         train(bundle, **training, fold=fold)
         seen |= {*name_hashes(split.having("validation"))} & {*Record.load(models_folder(root, fold)).trained_on}
         scans = [path for case in split.having("validation") for path in case.images]
-        predict(bundle, scans, output, **prediction, fold=fold)
+        together(partial(predict, bundle, scans, output, **prediction, fold=fold))
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
     scoring = scoring_of(bundle, [models_folder(root, fold) for fold in range(len(splits))])
     scoring |= {key: settings[key] for key in ("convention", "tolerance")} | {"trained_on": seen}
-    return score_folder(output, splits[0], output, only=folds, folds=folds, **scoring)
+    return by_first(lambda: score_folder(output, splits[0], output, only=folds, folds=folds, **scoring))
 
 
 def _plan(bundle: str | Path, overrides: dict[str, Any]) -> tuple[dict[str, Any], list[DataSet]]:

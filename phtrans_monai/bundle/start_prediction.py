@@ -12,7 +12,9 @@ from ..datasets.layouts import read_dataset
 from ..datasets.scans import EXTRAS
 from ..evaluation.metrics import check_scoring
 from ..evaluation.seen import seen_among
+from ..inference.runtime import choose_device
 from ..inference.stamps import digest
+from ..training.distributed import join
 from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .flags import FOLDERS, as_path, checked_parser, running_workflow
@@ -45,6 +47,7 @@ def prepare_evaluation() -> None:
     prepare_prediction()
     parser = running_workflow().parser
     value = parser.get_parsed_content
+    join(choose_device(value("device")))
     check_scoring(value("convention"), value("tolerance"))
     dataset = value("cases")
     if value("members") and not dataset.having("test"):

@@ -46,7 +46,7 @@ def play(folder):
         ends[name] = [ending, trainer.state.iteration, sum(w.sum().item() for w in trainer.network.parameters())]
 
     def no_writing(event, arguments):
-        if event == "os.rename" and "cache" not in Path(arguments[1]).parts:
+        if event == "os.rename" and not {"cache", "eval"} & {*Path(arguments[1]).parts}:
             raise RuntimeError(f"the second process wrote {arguments[1]}")
 
     if rank:
@@ -56,6 +56,13 @@ def play(folder):
     run("signal", Events.ITERATION_STARTED(once=4), lambda: rank and signal.raise_signal(signal.SIGTERM))
     run("resumed", root="signal")
     run("error", action=lambda: rank or (folder / "error/history.json").mkdir())
+    late = SimpleNamespace(attach=lambda engine: engine.add_event_handler(Events.STARTED, lambda: time.sleep(rank)))
+    evaluation = [configs[0], str(folder / "bundle/configs/evaluate.json")]
+    workflow = ConfigWorkflow(evaluation, models_dir=folder / "joint", device="cpu", handlers=[late])
+    workflow.initialize()
+    ends["evaluation"] = [sorted(workflow.run()[-1]["cases"])]
+    folds = settings | {"epochs": 1, "handlers": [late], "split_file": folder / "folds.json"}
+    ends["folds"] = [sorted(p.cross_validate(folder / "bundle", **folds)["cases"])]
     clock = SimpleNamespace(now=time.time())  # the second process's runs twice as fast
     sys.modules["phtrans_monai.training.budget"].time = SimpleNamespace(time=lambda: clock.now)
     tick = lambda: setattr(clock, "now", clock.now + 100 * (rank + 1))  # noqa: E731
@@ -68,6 +75,8 @@ def folder(planned_once, tmp_path_factory, tiny):
     folder = tmp_path_factory.mktemp("distributed")
     shutil.copytree(planned_once, folder / "bundle")
     (folder / "settings.json").write_text(json.dumps(tiny | PLAIN | {"batch_size": 1, "device": "cpu"}))
+    halves = ["ball0", "ball1"], ["ball2", "ball3"]
+    (folder / "folds.json").write_text(json.dumps([{"train": a, "val": b} for a, b in (halves, halves[::-1])]))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -103,6 +112,11 @@ def test_a_signal_to_one_process_stops_both_and_the_resume_is_exact(folder, ends
 def test_the_writers_error_and_the_faster_clock_end_both(ends):
     assert "Cannot write" in ends["error"][0] and ends["error"][1] == 3
     assert ends["budget"] == ["finished", 5]
+
+
+def test_scoring_waits_for_the_slower_process(ends, balls):
+    assert ends["evaluation"] == [[case.id for case in p.load_split(balls, 0.5).having("validation")]]
+    assert ends["folds"] == [["ball0", "ball1", "ball2", "ball3"]]
 
 
 def test_one_process_talks(folder):

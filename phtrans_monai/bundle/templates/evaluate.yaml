@@ -12,6 +12,7 @@ dataset:
   transform: "@preprocessing"
 scores:
   _target_: phtrans_monai.score_folder
+  _mode_: callable
   predictions: "@output_dir"
   truth: "@cases"
   output: "@output_dir"
@@ -24,5 +25,5 @@ scores:
   made_with: "@made_with"
   histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
-run: [$@evaluator.run(), $@scores]
+run: [$phtrans_monai.together(@evaluator.run), $phtrans_monai.by_first(@scores)] # under torchrun, once all masks are there
 evaluation: "%run"
