@@ -34,7 +34,8 @@ def prepare_prediction() -> None:
     record = _take_up_record(parser, folder)
     members = [_member(parser, parser["bundle_root"], fold) for fold in folds]
     for bundle in map(as_path, ensure_tuple(parser["ensemble"])):
-        members += [first := _member(parser, bundle, None), *first.setting("members")]
+        first = _member(parser, bundle, None)
+        members += [first, *first.setting("members")]
     if parser["keep_largest"] is None:  # only what is safe for every model
         others = [member.setting("keep_largest") for member in members]
         parser["keep_largest"] = [group for group in record.keep_largest if all(group in other for other in others)]

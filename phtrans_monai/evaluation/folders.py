@@ -68,7 +68,8 @@ def score_folder(
     if not names:
         raise UserError(f"The masks in {predictions} and the true ones are all empty, so there is nothing to score.")
     scores = {case: {names[value]: result.scores[value] for value in names} for case, result in results.items()}
-    summary = summarise(scores, convention, tolerance) | {"ignore": ignore}
+    summary = summarise(scores, convention, tolerance)
+    summary["ignore"] = ignore
     for case, result in results.items():
         summary["cases"][case]["patient"] = result.pair.case.patient
     if all(is_picture(pair.case.label) for pair in pairs):

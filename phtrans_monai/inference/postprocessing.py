@@ -34,10 +34,12 @@ class Restored(Step):
         if not (self.ensemble or self.probabilities):
             return _labelled(data, [restore(*frame, scan, self.values) for frame in frames], scan.affine)
         sources = np.split(load(data["source"]).data, len(frames)) if self.ensemble else []
-        maps = []
-        for index, frame in enumerate(frames):
+
+        def mean(index: int) -> np.ndarray:
             others = [partial(model, Volume(sources[index], scan.affine)) for model in self.ensemble]
-            maps.append(mean_probabilities([lambda own=frame: own, *others], scan, len(self.values)))  # type: ignore[list-item]
+            return mean_probabilities([lambda: frames[index], *others], scan, len(self.values))
+
+        maps = [mean(index) for index in range(len(frames))]
         labels = [likeliest(frame, self.values) for frame in maps]
         return _labelled({**data, "probabilities": maps}, labels, scan.affine)
 
