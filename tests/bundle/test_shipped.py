@@ -38,7 +38,7 @@ def test_the_committed_bundles_are_the_writers_output(shipped, tmp_path):
         {path.relative_to(root): path.read_text() for part in ("configs", "docs") for path in root.glob(f"**/{part}/*")}
         for root in (tmp_path, shipped)
     )
-    assert len(written) == (11 + 1) * 6  # one holds a finder
+    assert len(written) == (11 + 1) * 7  # one holds a finder
     assert written == committed, "run `make bundles`"
 
 
