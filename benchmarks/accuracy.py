@@ -17,6 +17,7 @@ from phtrans_monai.datasets.splits import load_split
 
 RUNS = {  # network, dimensions, minutes
     "hippocampus-phtrans": ("phtrans", 3, 10),
+    "hippocampus-unet": ("unet", 3, 10),
     "hippocampus-swin_unet": ("swin_unet", 3, 15),
     "acdc-phtrans2d": ("phtrans", 2, 20),
     "acdc-swin_unet2d": ("swin_unet", 2, 45),

@@ -45,6 +45,7 @@ VARIANTS = {
     "the same windows": ["--set", "skip_air=False"],
     "by default": [],
 }
+SHORTCUTS = {"with the air": VARIANTS["the same windows"], "the default": [], OURS: ["--fast"]}
 NNUNET_BATCH = 2  # its planned 6 learns far less in minutes
 
 
@@ -119,14 +120,15 @@ class Benchmark:
             "phantoms": (self.output / "phantoms", {"minutes": 1.5, "patch_size": [16, 24, 24], "batch_size": 4}),
         }
         for name, (data, settings) in models.items():
-            model, costs, dice = self.trained(name, data, **settings), {}, []
+            model, costs, dice = self.trained(name, data, **settings), {}, {}
             scans = [case.images[0] for case in read_dataset(data).having("test")]
-            for contender, flags in {"the default": [], OURS: ["--fast"]}.items():
+            for contender, flags in SHORTCUTS.items():
                 masks = self.fresh(f"{name} {contender}")
                 costs[contender] = run(PHTRANS, "predict", model, *scans, "-o", masks, *flags, log=self.log)
-                dice.append(np.array([label["dice"] for label in self.scores(masks, data, model)["labels"].values()]))
-            means, fall = " → ".join(f"{labels.mean():.4f}" for labels in dice), max(dice[0] - dice[1])
-            print_row(f"`--fast` on {name}", costs, f"Dice {means}; largest fall of a label {fall:.4f}")
+                dice[contender] = [label["dice"] for label in self.scores(masks, data, model)["labels"].values()]
+            means = ", ".join(f"{contender} {np.mean(labels):.4f}" for contender, labels in dice.items())
+            fall = max(np.max(list(dice.values()), axis=0) - dice[OURS])
+            print_row(f"`--fast` on {name}", costs, f"Dice: {means}; largest fall of a label {fall:.4f}")
 
     def networks(self) -> None:
         print_networks()
@@ -219,7 +221,7 @@ def main(
     quick: Annotated[bool, typer.Option("--quick", help=f"Only {', '.join(QUICK)}.")] = False,
     only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(PARTS)}. Repeatable.")] = None,
     output: Path = Path("runs/speed"),
-    race_minutes: float = 2,
+    race_minutes: float = 1,
 ) -> None:
     """Print one Markdown row for each piece of work."""
     if unknown := set(only or ()) - set(PARTS):

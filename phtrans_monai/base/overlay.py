@@ -45,7 +45,7 @@ def draw_overlay(
     widths = np.clip([ratio for _, ratio in cuts] * repeats, 0.5, 2.0)
     figure = Figure(figsize=(ROW_INCHES * widths.sum(), ROW_INCHES * lines), facecolor="black")
     figure.subplots_adjust(left=0, right=1, bottom=0, top=1, wspace=0.02, hspace=0.02)
-    panels = figure.subplots(lines, len(widths), squeeze=False, width_ratios=widths).reshape(len(rows), -1)
+    panels = figure.subplots(lines, len(widths), squeeze=False, width_ratios=list(widths)).reshape(len(rows), -1)
     for row, (title, planes) in zip(panels, rows.items(), strict=True):
         for panel, view, plane, (_, ratio) in zip(row, views, planes, cuts, strict=True):
             panel.imshow(_blend(view, window, plane, colours), extent=(0, ratio, 0, 1), interpolation="nearest")

@@ -4,7 +4,7 @@ import html
 import json
 import re
 from copy import deepcopy
-from importlib.metadata import distribution, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ def write_configs(folder: Path, configs: dict[str, Settings]) -> None:
 
 
 def write_licence(folder: Path) -> None:
-    write_text(folder / "LICENSE", str(distribution(DISTRIBUTION).read_text("licenses/LICENSE")))
+    write_text(folder / "LICENSE", (TEMPLATES / "LICENSE").read_text("utf-8"))
 
 
 def read_template(name: str) -> Settings:
