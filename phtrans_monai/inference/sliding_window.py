@@ -20,7 +20,7 @@ from .runtime import autocast, channels_last
 
 Network = Callable[[Tensor], Tensor]
 
-BATCH_VOXELS = {"cpu": 2**17, "cuda": 2**22}  # small windows are batched up to this size
+BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**22}  # small windows are batched up to this size
 
 
 @dataclass
