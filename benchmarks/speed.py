@@ -16,11 +16,13 @@ from networks import matrix_rate, operations, print_networks
 
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json
+from phtrans_monai.bundle.folder import models_folder
 from phtrans_monai.datasets.convert import write_nnunet
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.datasets.phantom import write_phantoms
 from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
+from phtrans_monai.training.record import HISTORY
 
 CONTENDERS = Path(__file__).with_name("contenders")
 QUICK = ("start", "stages", "folder")
@@ -109,7 +111,7 @@ class Benchmark:
         inputs.write_scan(
             self.output / "tenfold" / "ct.nii.gz", Volume(np.tile(image.data, (1, 10, 1, 1)), image.affine)
         )
-        variants = {"the same windows": ["--set", "skip_air=False", "--fast"]}
+        variants = {"the same windows": ["--set", "skip_air=False", "--set", "overlap=0.2"]}
         for work, scans in {"CT": self.ct_data / "images", "Ten times that CT": self.output / "tenfold"}.items():
             self.predictions(f"{work}, tiny network", model, scans, ["nnU-Net by torch", "MONAI"], variants, 0.2)
 
@@ -164,7 +166,8 @@ class Benchmark:
         for variant, flags in variants.items():
             ours, peer = self.fresh(OURS), next((name for name in peers if costs[name]), None)
             cost = run(PHTRANS, "predict", model, scans, "-o", ours, "--set", "keep_largest=[]", *flags, log=self.log)
-            remark = agreement(masks_in(ours), masks_in(masks[peer])) if peer and cost else "–"
+            trained = (models_folder(model) / HISTORY).exists()  # initial weights leave most voxels in a tie
+            remark = agreement(masks_in(ours), masks_in(masks[peer])) if trained and peer and cost else "–"
             print_row(f"{work}, {variant}", {OURS: cost, **costs}, remark)
 
     def contender(self, script: str, *arguments: object, **variables: object) -> Cost | None:

@@ -24,7 +24,7 @@ from .segmenter import Segmenter
 STAMPED = ("network_def", "preprocessing", "inferer", "postprocessing")
 UNSTAMPED = ("output_dir", "models_dir", "device", "members", *EXTRAS, *FOLDERS)  # these change no mask
 REPORTED = ("fast", "mirror", "overlap", "keep_largest")  # beside the scores
-SHARED = ("device", "amp", "fast", "mirror", "overlap", "skip_air", "compile")  # by all models of an ensemble
+SHARED = ("device", "amp", "fast", "mirror", "skip_air", "compile")  # by all models of an ensemble
 
 
 def prepare_prediction() -> None:
@@ -112,7 +112,7 @@ def _take_up_record(parser: ConfigParser, folder: Path) -> Record:
 
 def _member(parser: ConfigParser, bundle: Path, fold: int | None) -> Segmenter:
     value = parser.get_parsed_content
-    member = Segmenter(bundle, fold=fold, **{key: value(key) for key in SHARED})
+    member = Segmenter(bundle, fold=fold, overlap=parser["overlap"], **{key: value(key) for key in SHARED})
     if any(member.setting(key) != value(key) for key in ("labels", "regions")):
         raise UserError(
             f"An ensemble needs the same labels throughout. {bundle} has {member.labels}, unlike the first."

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations, product
 
 import numpy as np
 import torch
 from monai.inferers import Inferer
+from monai.utils import ensure_tuple, ensure_tuple_rep
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,13 +33,14 @@ class SlidingWindow(Inferer):
     """
 
     roi_size: Sequence[int]
-    overlap: float = 0.5
+    overlap: float | Sequence[float] = 0.5
     mirror_axes: Sequence[int] = ()
     amp: bool = True
 
     def __post_init__(self) -> None:
-        if not 0 <= self.overlap < 1:
-            raise UserError(f"`overlap` is {self.overlap}, but must be at least 0 and below 1.")
+        shares = ensure_tuple(self.overlap)
+        if len(shares) not in (1, len(self.roi_size)) or not all(0 <= share < 1 for share in shares):
+            raise UserError(f"`overlap` is {self.overlap}, but must be from 0 to below 1, for all axes or for each.")
 
     def __call__(self, inputs: Tensor, network: Network) -> Tensor:
         """(batch, channels, *grid) to (batch, classes, *grid)."""
@@ -50,9 +52,8 @@ class SlidingWindow(Inferer):
             sides = [(low, full - low - length) for low, full, length in zip(before, padded, shape, strict=True)]
             image = functional.pad(image, [side for pair in reversed(sides) for side in pair])
 
-        axes = [
-            _axis_windows(length, size, self.overlap, image.device) for length, size in zip(padded, roi, strict=True)
-        ]
+        overlaps = [0.0, *ensure_tuple_rep(self.overlap, len(self.roi_size))][-len(roi) :]
+        axes = list(map(partial(_axis_windows, device=image.device), padded, roi, overlaps))
         windows = list(product(range(len(image)), product(*axes)))
         count = max(1, BATCH_VOXELS[image.device.type] // math.prod(roi))
         total, checksum = None, image.new_zeros(())

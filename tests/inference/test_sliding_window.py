@@ -27,8 +27,8 @@ def whole_volume(image, network, roi, overlap):
     bell = torch.tensor(np.exp(-0.5 * ((offsets / (np.array(roi) / 8)) ** 2).sum(axis=-1)))
     total, weights = torch.zeros(len(image), 3, *image.shape[2:]).double(), torch.zeros(image.shape[2:]).double()
     starts = [
-        np.linspace(0, n - r, math.ceil((n - r) / (r * (1 - overlap))) + 1).round().astype(int)
-        for n, r in zip(image.shape[2:], roi, strict=True)
+        np.linspace(0, n - r, math.ceil((n - r) / (r * (1 - share))) + 1).round().astype(int)
+        for n, r, share in zip(image.shape[2:], roi, np.broadcast_to(overlap, len(roi)), strict=True)
     ]
     for corner in product(*starts):
         box = [slice(start, start + r) for start, r in zip(corner, roi, strict=True)]
@@ -37,7 +37,11 @@ def whole_volume(image, network, roi, overlap):
     return (total / weights).float()
 
 
-@given(st.tuples(*[st.integers(8, 20)] * 3), st.tuples(*[st.integers(4, 8)] * 3), st.sampled_from([0, 0.25, 0.5]))
+@given(
+    st.tuples(*[st.integers(8, 20)] * 3),
+    st.tuples(*[st.integers(4, 8)] * 3),
+    st.sampled_from([0, 0.25, 0.5, [0.5, 0, 0.2]]),
+)
 def test_blending_agrees_with_the_whole_volume_version(shape, roi, overlap):
     image = torch.randn(2, 2, *shape)
     expected = whole_volume(image, NETWORKS[3], roi, overlap)

@@ -1,6 +1,6 @@
 output_dir: $str(@bundle_root) + '/eval/predictions'
 fast: false
-overlap: $0.2 if @fast else 0.5
+overlap: $[min(0.5, max(0.2, 8 / size)) for size in @patch_size] if @fast else 0.5 # a window's rim is unreliable
 mirror: false
 keep_largest: null
 compile: false
