@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/phtrans demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
