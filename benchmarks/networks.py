@@ -61,7 +61,7 @@ def print_networks() -> None:
             taken = seconds(one_pass, network, channels_last(x), training)
             share = operations(BUNDLES / name, training, batch) / taken / rate
             print(
-                f"| `{name}`, {work}, batch {batch} | {taken:.3g} | | – | – | {share:.0%} of the matrix-product rate |"
+                f"| `{name}`, {work}, batch {batch} | {taken:.3g} | | – | – | {share:.0%} of the float32 rate |"
             )
 
 

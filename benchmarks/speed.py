@@ -85,7 +85,7 @@ class Benchmark:
             remark = agreement(*[np.load(path.with_suffix(".npy")) for name, path in files.items() if costs[name]][:2])
             if stage.startswith("window") and (ours := costs[OURS]):
                 rate, limit = operations(inputs.BCV_BUNDLE, training=False) / ours.seconds, matrix_rate()
-                remark += f"; {rate / limit:.0%} of the matrix-product rate of {limit / 1e9:.0f} GFLOP/s"
+                remark += f"; {rate / limit:.0%} of the float32 rate of {limit / 1e9:.0f} GFLOP/s"
             print_row(f"{stage}, {'Hippocampus' if folder == small else 'CT'}", costs, remark)
 
     def folder(self) -> None:

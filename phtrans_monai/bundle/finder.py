@@ -30,6 +30,7 @@ class Finder:
     bundle: Path
     models_dir: Path
     device: str | torch.device
+    amp: bool = True
 
     def train(self, epochs: int | None, minutes: float | None, **settings: Any) -> None:
         """Once the segmenter has weights, a finished finder stays as it is: the two belong together."""
@@ -37,7 +38,7 @@ class Finder:
         if segmenter and (self.models_dir / RECORD).exists() and Record.load(self.models_dir).finished:
             return
         value = running_workflow().parser.get_parsed_content
-        settings |= self._places() | {key: value(key) for key in SHARED}
+        settings |= self._own() | {key: value(key) for key in SHARED}
         length: dict[str, Any] = {"epochs": epochs} if epochs else {"minutes": SHARE * (minutes or 0)}
         say("Stage 1 of 2: the finder.")
         with torch.random.fork_rng(devices=[]):  # the segmenter's initial weights are drawn afterwards
@@ -46,7 +47,7 @@ class Finder:
         say("Stage 2 of 2: the segmenter.")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Cache keys are pickled transforms, and must be the same on every device."""
+        """Cache keys are pickled transforms, and must be the same on every device and in any precision."""
         return {"bundle": self.bundle, "models_dir": self.models_dir, "device": "auto"}
 
     def __call__(self, image: Volume) -> np.ndarray:
@@ -56,9 +57,9 @@ class Finder:
         found = keep_largest((logits >= min(0, logits.max())).astype(np.uint8), [[1]])
         return apply_affine(affine, centroid(found > 0))
 
-    def _places(self) -> dict[str, Any]:
-        return {"bundle_root": self.bundle, "models_dir": self.models_dir, "device": self.device}
+    def _own(self) -> dict[str, Any]:
+        return {"bundle_root": self.bundle, "models_dir": self.models_dir, "device": self.device, "amp": self.amp}
 
     @cached_property
     def _segmenter(self) -> Segmenter:
-        return Segmenter(self.bundle, **self._places())
+        return Segmenter(self.bundle, **self._own())

@@ -8,6 +8,7 @@ from monai.bundle import ConfigParser
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import say
+from ..datasets.checks import require_sound
 from ..datasets.layouts import read_dataset
 from ..evaluation.seen import name_hashes
 from ..networks import convert_authors, load_imported, read_state
@@ -32,7 +33,10 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
         parser.update({f"network_def#{name}": value for name, value in arguments.items()})
     network = parser.get_parsed_content("network_def")
     load_imported(network, state, file)
-    cases = [] if data is None else read_dataset(Path(data)).having("train")
+    cases = []
+    if data is not None:
+        require_sound(dataset := read_dataset(Path(data)), Path(bundle, "cache"))
+        cases = dataset.having("train")
     labelled = cases, parser["ignore_label"], Path(bundle, "cache")
     if cases:
         parser["intensity"] = measured(parser["intensity"], *labelled)

@@ -28,7 +28,7 @@ MODEL_KEYS = (
     "val_fraction",
     "test_fraction",
 )
-FREE_KEYS = ("device", "models_dir", "skip_air", "labels_in_body", *FOLDERS)  # these may change after training
+FREE_KEYS = ("device", "amp", "models_dir", "skip_air", "labels_in_body", *FOLDERS)  # these may change after training
 
 
 def trained_record(models_dir: str | Path) -> Record:

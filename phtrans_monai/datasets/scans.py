@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from os.path import commonpath
 from pathlib import Path
 
@@ -34,13 +34,15 @@ def find_scans(
     files = {file.resolve(): file.absolute() for place in places for file in _files(Path(place), output)}
     scans = {output / name: paths for name, paths in _distinct(_grouped(files.values(), channels)).items()}
     for mask in scans:
-        marked = [extra_path(mask, kind, case_name(mask)) for kind in kinds if not is_table(kind)]
-        for path in (mask, *marked):
-            if path.resolve() in files or (path.exists() and read_stamp(path) is None):
-                raise UserError(
-                    f"A result would overwrite {path}, which is no earlier prediction. Choose another folder."
-                )
+        require_free(mask, kinds, [case_name(mask)], inputs=files)
     return [{"image": list(map(str, paths)), "output": str(mask), "extras": kinds} for mask, paths in scans.items()]
+
+
+def require_free(mask: Path, kinds: Sequence[str], names: Sequence[str], inputs: Container[Path] = ()) -> None:
+    """Refuse results that would take the place of an input, or of any file without our mark."""
+    for path in (mask, *(extra_path(mask, kind, name) for kind in kinds for name in names if not is_table(kind))):
+        if path.resolve() in inputs or (path.exists() and read_stamp(path) is None):
+            raise UserError(f"A result would overwrite {path}, which is no earlier prediction. Choose another folder.")
 
 
 def case_name(mask: Path) -> str:

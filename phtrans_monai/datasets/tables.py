@@ -27,12 +27,15 @@ def is_table(patients: str | Path) -> bool:
     return str(patients).lower().endswith((".csv", ".tsv"))
 
 
-def by_patient(dataset: DataSet, patients: str) -> DataSet:
-    """Group cases by a CSV table, or by what a regular expression (or its first group) finds in their names."""
+def by_patient(dataset: DataSet, patients: str, exact: bool = True) -> DataSet:
+    """Group cases by a CSV table, or by what a regular expression (or its first group) finds in their names.
+
+    Unless `exact`, the table may list other cases too, and cases that get no patient keep their own.
+    """
     ids = [case.id for case in dataset.cases]
     if is_table(patients):
         rows = _columns(Path(patients), ["patient"])
-        groups = _by_id(rows, {name: [name] for name in ids}, Path(patients))
+        groups = _by_id(rows, {name: [name] for name in ids}, Path(patients), exact)
     else:
         try:
             pattern = re.compile(patients)
@@ -40,7 +43,11 @@ def by_patient(dataset: DataSet, patients: str) -> DataSet:
             raise UserError(f"`patients` is {patients}: neither a .csv file nor a pattern ({error}).") from error
         groups = {name: found[min(pattern.groups, 1)] for name in ids if (found := pattern.search(name))}
     if missing := [name for name in ids if not groups.get(name)]:
-        raise UserError(f"`patients` is {patients}, which gives no patient for {listing(missing)}. Cover every case.")
+        gap = f"`patients` is {patients}, which gives no patient for {listing(missing)}."
+        if exact:
+            raise UserError(f"{gap} Cover every case.")
+        say(f"{gap} These are grouped by their names.")
+        groups |= {case.id: case.patient for case in dataset.cases if not groups.get(case.id)}
     spelling = {group.casefold(): group for group in sorted(groups.values(), reverse=True)}  # Anna and anna are one
     return replace(dataset, cases=[replace(case, group=spelling[groups[case.id].casefold()]) for case in dataset.cases])
 
@@ -111,7 +118,9 @@ def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
     raise UserError(f"{path} needs a header with the columns 'case' and '{titles[0]}'.")
 
 
-def _by_id(rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path: Path) -> dict[str, Value]:
+def _by_id(
+    rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path: Path, exact: bool = True
+) -> dict[str, Value]:
     """Each row's value for the case ids that its name stands for. A name may be that of a file."""
     values: dict[str, Value] = {}
     unknown = []
@@ -122,7 +131,7 @@ def _by_id(rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path:
         for case in ids:
             if values.setdefault(case, value) != value:
                 raise UserError(f"{path} lists {case} as both '{values[case]}' and '{value}'. Keep one.")
-    if unknown:
+    if unknown and exact:
         raise UserError(f"{path} names {listing(unknown)}, but the data set's cases are {listing(list(known))}.")
     return values
 

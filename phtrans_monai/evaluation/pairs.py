@@ -78,9 +78,8 @@ def pair_up(predictions: Path, truth: DataSet, only: Collection[str] | None, pat
     if not predicted:
         raise UserError(f"{predictions} has no mask for any of the cases asked for: {listing(list(only or ()))}.")
     scored = replace(truth, cases=[true[name] for name in predicted])
-    return [
-        Pair(predicted[case.id], case) for case in (by_patient(scored, str(patients)) if patients else scored).cases
-    ]
+    scored = by_patient(scored, str(patients), exact=False) if patients else scored
+    return [Pair(predicted[case.id], case) for case in scored.cases]
 
 
 def _masks(folder: Path) -> dict[str, Path]:

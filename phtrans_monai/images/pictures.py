@@ -6,6 +6,7 @@ import numpy as np
 import tifffile
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
+from scipy import ndimage
 
 from ..base.errors import UserError
 from ..base.files import atomic
@@ -16,6 +17,7 @@ JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 ENDINGS = (".png", *JPEG, *TIFF)
 AFFINE = np.diag([-1.0, 1, 1, 1])  # turned to "SAL", the array is (1, rows, columns) as a viewer shows them
 DARK, MIDDLE, BRIGHT = 32, 127, 224  # JPEG leaves black below the first, and white at or above the last
+FEW_TONES = 8
 
 # Drishti-GS1 gives the share of four experts who marked a pixel. It counts when three did.
 SOFT_MAPS = {"odsegsoftmap": 128, "cupsegsoftmap": 255}
@@ -76,7 +78,7 @@ def _pixels(path: Path, mask: bool) -> np.ndarray:
                 picture = ImageOps.exif_transpose(stored)
             plain = picture.mode in ("L", "I", "I;16", "I;16B", "F", "RGB") or (mask and _is_indexed(picture))
             pixels = np.asarray(picture if plain else picture.convert("L" if picture.mode in ("1", "LA") else "RGB"))
-            if mask and picture.mode in ("LA", "RGBA") and (alpha := np.asarray(picture.getchannel("A"))).any():
+            if mask and picture.has_transparency_data and (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).any():
                 pixels = np.atleast_3d(pixels) * (alpha > 0)[..., None]
     return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
 
@@ -115,7 +117,8 @@ def _mask(path: Path) -> np.ndarray:
         if (colours != colours[:1]).any():
             raise UserError(f"{path} has several colours. Save it as a grey or palette PNG, one value for each label.")
         return np.uint8(255) * (mask > (MIDDLE if lossy else 0))
-    return np.uint8(255) * (mask > MIDDLE) if lossy or (mask.dtype == np.uint8 and _is_smoothed(mask)) else mask
+    blurred = lossy or (mask.dtype == np.uint8 and _is_smoothed(mask))
+    return np.uint8(255) * (mask > MIDDLE) if blurred else mask
 
 
 def _is_coloured(pixels: np.ndarray) -> bool:
@@ -133,6 +136,11 @@ def _is_smoothed(mask: np.ndarray) -> bool:
     tones = np.flatnonzero(np.bincount(mask.ravel())[1:255]) + 1
     if len(tones) < 2 or tones[-1] <= MIDDLE:
         return False
+    if len(tones) <= FEW_TONES:  # these could be thin classes, unless they lie where black meets white
+        edges = (ndimage.maximum_filter(mask, 5) >= BRIGHT) & (ndimage.minimum_filter(mask, 5) < DARK)
+        between = (mask >= DARK) & (mask < BRIGHT)
+        if not edges.any() or (between & edges).sum() < 0.9 * between.sum():
+            return False
     slack = mask.size // 100  # a small object is mostly edge
     return _is_two_toned(mask, slack) and _flatness(mask, (mask > 0) & (mask < 255)) < 0.5
 

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from ..base.errors import UserError
 from ..base.files import atomic, literal, write_csv, writing
-from ..datasets.scans import EXTRAS, extra_path, find_scans, frame_names, is_table, read_table
+from ..datasets.scans import EXTRAS, extra_path, find_scans, frame_names, is_table, read_table, require_free
 from ..images.drawing import draw_labels
 from ..images.files import MARK, is_picture, read_stamp, write_labels, write_maps, write_segmentation
 from ..images.geometry import Volume
@@ -49,6 +49,7 @@ class SaveExtrasd(Step):
             return data
         mask, kinds, masks, scan = Path(data["output"]), data.get("extras", ()), as_volume(data["pred"]), _scan(data)
         frames = frame_names(mask, len(masks.data))
+        require_free(mask, kinds, frames)  # only now is the number of frames known
         for name in {*frame_names(mask), *frames} if data.get("outdated") else ():
             _remove_extras(mask, name)
         names = {int(value): name for value, name in self.labels.items() if int(value)}

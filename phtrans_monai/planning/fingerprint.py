@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..base.errors import UserError
 from ..base.progress import in_parallel
 from ..datasets.cases import Case
 from ..datasets.findings import AIR
@@ -16,7 +15,6 @@ from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
 from ..transforms.air import TISSUE, labels_in_body
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
-MOST_CLASSES = 255
 SAMPLES = 10_000  # labelled voxels of each case that enter the intensity statistics
 
 
@@ -80,23 +78,12 @@ class Fingerprint:
 
 
 def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = (), ignore: int | None = None) -> Fingerprint:
+    """Of cases that have passed `require_sound`."""
     # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
     is_ct = "CT" in map(str.upper, modalities) or read_image(cases[0].images).data.min() < AIR
     coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)
     prints = in_parallel(lambda case: _measure(case, coarsest_first, ignore), cases, "Measuring")
-    for case, measured in zip(cases, prints, strict=True):
-        if len(measured.lowest) != len(prints[0].lowest):
-            raise UserError(
-                f"{case.images[0]} has {len(measured.lowest)} channel(s), but {cases[0].images[0]} has "
-                f"{len(prints[0].lowest)}. Every case needs the same channels."
-            )
-    result = Fingerprint(prints, modalities, coarsest_first, is_picture(cases[0].images[0]))
-    if not 0 < len(result.values) < MOST_CLASSES:
-        raise UserError(
-            f"The label files in {cases[0].label.parent} hold {len(result.values)} values besides 0, but training "
-            f"needs from 1 to {MOST_CLASSES - 1}. Are they empty, or are they images?"
-        )
-    return result
+    return Fingerprint(prints, modalities, coarsest_first, is_picture(cases[0].images[0]))
 
 
 def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CasePrint:

@@ -96,7 +96,7 @@ class Checkpoints:
         if not torch.stack([tensor.isfinite().all() for tensor in trainer.network.state_dict().values()]).all():
             raise UserError(
                 "The weights or their batch statistics are no longer finite. Lower `learning_rate`, or set `amp` to "
-                "False on a GPU. The last checkpoint is unchanged."
+                "False. The last checkpoint is unchanged."
             )
         state = trainer.state_dict() | ({"losses": []} if closing else {})
         state |= {

@@ -92,6 +92,10 @@ def test_each_frame_of_a_series_is_segmented(trained, model, scans, save, tmp_pa
     expected = np.stack([model(frame, np.eye(4)) for frame in frames], -1)
     assert (read(tmp_path / "out/cine.nii.gz") != expected).mean() < 1e-4 < expected.mean()
     assert "cine_frame03" in (tmp_path / "out/volumes.csv").read_text()
+    own = save(tmp_path / "out/probabilities/cine_frame02.nii.gz", frames[0])
+    with pytest.raises(p.UserError, match="would overwrite"):
+        p.predict(trained, series, tmp_path / "out", probabilities=True)
+    assert np.array_equal(read(own), frames[0])
 
 
 def test_probabilities_volumes_overlay_and_slicer_file(trained, scans, save, tmp_path):

@@ -113,8 +113,11 @@ def test_frames_are_scored_one_by_one(tmp_path, save):
         score_folder(tmp_path / "single", tmp_path, tmp_path / "out")
 
 
-def test_a_pattern_tells_the_patients(tmp_path, save):
+def test_a_pattern_or_a_table_of_other_cases_too_tells_the_patients(tmp_path, save):
     for name in ("ann-left", "ann-right", "bob-left"):
         save(tmp_path / f"masks/{name}.nii", np.ones((2, 2, 2), np.uint8))
     cases = score_folder(tmp_path / "masks", tmp_path / "masks", tmp_path / "out", patients="(.*)-")["cases"]
     assert [case["patient"] for case in cases.values()] == ["ann", "ann", "bob"]
+    (table := tmp_path / "p.csv").write_text("case,patient\nann-left,A\nann-right,A\ncat-left,C\n")
+    cases = score_folder(tmp_path / "masks", tmp_path / "masks", tmp_path / "out", patients=table)["cases"]
+    assert [case["patient"] for case in cases.values()] == ["A", "A", "bob-left"]

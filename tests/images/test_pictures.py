@@ -91,6 +91,19 @@ def test_small_classes_beside_a_large_bright_one_are_not_taken_for_blur(tmp_path
     np.testing.assert_array_equal(upright(read_labels(tmp_path / "a.png"))[..., 0], labels)
 
 
+@pytest.mark.parametrize(("ground", "values"), [(255, (100, 200)), (0, (85, 170))])
+def test_scribbles_are_not_taken_for_blur(tmp_path, ground, values):
+    labels = np.full((200, 200), ground, np.uint8)
+    labels[20, 10:60], labels[90:140, 50], labels[170, 10:60] = *values, 0
+    Image.fromarray(labels).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(upright(read_labels(tmp_path / "a.png"))[..., 0], labels)
+
+
+def test_a_palettes_transparent_colour_is_background(tmp_path):
+    with_palette(BLOB, [255] * 3, [255] * 3).save(tmp_path / "a.png", transparency=0)
+    np.testing.assert_array_equal(upright(read_labels(tmp_path / "a.png"))[..., 0], 255 * BLOB)
+
+
 def test_palette_indices_are_labels_named_by_their_colours(tmp_path):
     with_palette(RGB[..., 0] % 3, [0, 0, 0], [128, 0, 0], [0, 128, 0]).save(path := tmp_path / "a.png")
     np.testing.assert_array_equal(upright(read_labels(path))[..., 0], RGB[..., 0] % 3)

@@ -7,7 +7,6 @@ network_def#window: 7
 epochs: 150
 batch_size: 24
 learning_rate: 0.05
-amp: false
 optimizer#momentum: 0.9
 optimizer#nesterov: false
 optimizer#weight_decay: 1.0e-4

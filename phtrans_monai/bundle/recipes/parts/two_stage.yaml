@@ -9,6 +9,7 @@ added:
     bundle: "@finder_bundle"
     models_dir: $@models_dir / 'finder'
     device: "@device"
+    amp: "@amp"
 preprocessing#transforms:
   - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
   - {_target_: phtrans_monai.Reorientd, axes: SAL}
@@ -34,6 +35,6 @@ extras#cup_to_disc: "@cup_to_disc"
 train run:
   - >-
     $@finder.train(@epochs, @minutes, steps_per_epoch=@steps_per_epoch if @epochs else None, dataset_dir=@dataset_dir,
-    val_fraction=@val_fraction, test_fraction=@test_fraction, fold=@fold, seed=@seed, amp=@amp, cache_dir=@cache_dir,
+    val_fraction=@val_fraction, test_fraction=@test_fraction, fold=@fold, seed=@seed, cache_dir=@cache_dir,
     output_dir=str(@output_dir) + '/finder')
   - $@train#trainer.run()
