@@ -66,7 +66,7 @@ class SlidingWindow(Inferer):
             for (index, box, lines), window in zip(batch, logits.to(total.device), strict=True):
                 weight = reduce(torch.mul, torch.meshgrid(*lines, indexing="ij"))
                 total[index, :, *box].addcmul_(window, weight.to(total.device))
-                if box[1:] == tuple(axis[-1][0] for axis in axes[1:]):  # the last window of a slab
+                if box[-1].stop == padded[-1]:  # the last window of a row
                     release_scratch()
         if total is None or not checksum.isfinite():
             raise UserError("The network's output is not finite. Check the weights, or set `amp` to False.")
