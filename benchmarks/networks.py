@@ -60,9 +60,7 @@ def print_networks() -> None:
         for work, training in {"prediction": False, "training": True}.items():
             taken = seconds(one_pass, network, channels_last(x), training)
             share = operations(BUNDLES / name, training, batch) / taken / rate
-            print(
-                f"| `{name}`, {work}, batch {batch} | {taken:.3g} | | – | – | {share:.0%} of the float32 rate |"
-            )
+            print(f"| `{name}`, {work}, batch {batch} | {taken:.3g} | | – | – | {share:.0%} of the float32 rate |")
 
 
 if __name__ == "__main__":
