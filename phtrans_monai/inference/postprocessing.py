@@ -31,16 +31,17 @@ class Restored(Step):
         image, logits = data["image"], data["pred"].as_subclass(torch.Tensor)
         scan = Grid(tuple(map(int, image.meta["spatial_shape"])), np.asarray(image.meta["original_affine"]))
         frames = [(frame, image.affine.numpy()) for frame in (logits if logits.ndim == 5 else [logits])]
-        if not (self.ensemble or self.probabilities):
-            return _labelled(data, [restore(*frame, scan, self.values) for frame in frames], scan.affine)
         sources = np.split(load(data["source"]).data, len(frames)) if self.ensemble else []
 
         def mean(index: int) -> np.ndarray:
             others = [partial(model, Volume(sources[index], scan.affine)) for model in self.ensemble]
             return mean_probabilities([lambda: frames[index], *others], scan, len(self.values))
 
-        maps = [mean(index) for index in range(len(frames))]
-        labels = [likeliest(frame, self.values) for frame in maps]
+        maps = [mean(index) for index in range(len(frames))] if self.ensemble or self.probabilities else []
+        if self.ensemble:
+            labels = [likeliest(frame, self.values) for frame in maps]
+        else:  # from the logits, so that asking for probabilities cannot turn a tie
+            labels = [restore(*frame, scan, self.values) for frame in frames]
         return _labelled({**data, "probabilities": maps}, labels, scan.affine)
 
 

@@ -104,7 +104,7 @@ def test_probabilities_volumes_overlay_and_slicer_file(trained, scans, save, tmp
     p.predict(trained, scan, tmp_path / "plain")
     p.predict(trained, scan, out, probabilities=True, volumes=True, overlay=True, slicer=True)
     mask, maps = read(out / "=x.nii.gz"), nibabel.load(out / "probabilities/=x.nii.gz")
-    assert (mask != read(tmp_path / "plain/=x.nii.gz")).mean() < 1e-4 < mask.mean()
+    assert np.array_equal(mask, read(tmp_path / "plain/=x.nii.gz")) and mask.any()
     np.testing.assert_allclose(maps.affine, affine, atol=1e-6)
     np.testing.assert_allclose(maps.get_fdata().sum(-1), 1, atol=1e-5)
     assert (maps.get_fdata().argmax(-1) != mask).mean() < 1e-3
