@@ -38,7 +38,7 @@ def run(*command: object, log: Path, **variables: object) -> Cost | None:
         while process.poll() is None:
             peak = max(peak, _peak(process.pid))
             time.sleep(0.02)
-    return None if process.returncode else Cost(time.perf_counter() - start, peak / 1e6)
+    return None if process.returncode else Cost(time.perf_counter() - start, peak * 1024 / 1e9)
 
 
 def _peak(pid: int) -> int:

@@ -77,7 +77,7 @@ def _measure(job: Callable[[Case], Run], name: str, folder: Path) -> None:
         result = run()
         times.append(time.perf_counter() - start)
         if len(times) == 1:
-            gigabytes = (_kilobytes("VmHWM") - before) / 1e6
+            gigabytes = (_kilobytes("VmHWM") - before) * 1024 / 1e9
             np.save(folder / f"{Path(sys.argv[0]).stem}.{name}.npy", np.asarray(np.nan if result is None else result))
         del result
     seconds = np.mean(times) if name in REPEATS else min(times)

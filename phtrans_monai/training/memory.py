@@ -13,7 +13,7 @@ from ..base.progress import say
 from ..planning.machine import activation_bytes, free_memory
 from .distributed import largest
 
-CPU_ROOM = 7e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
+CPU_ROOM = 6e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
 
 Outputs = Tensor | list[Tensor]
 
