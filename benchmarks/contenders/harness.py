@@ -69,7 +69,7 @@ def main(jobs: dict[str, Any]) -> None:
 
 
 def _measure(job: Callable[[Case], Run], name: str, folder: Path) -> None:
-    run, times = job(Case(folder)), []
+    run, times = job(Case(folder)), list[float]()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _kilobytes("VmRSS")
     while len(times) < REPEATS.get(name, 3) and sum(times) < SECONDS.get(name, 3):
