@@ -40,9 +40,7 @@ class ValidationDice(Metric):
     def update(self, output: Any) -> None:
         count = len(self.values)
         whole, each = [range(1, count)], [] if self.regions else [[index] for index in range(1, count)]
-        for prediction, labels in zip(
-            best_class(output[0], count).astype(np.uint8), output[1][:, 0].cpu().numpy(), strict=True
-        ):
+        for prediction, labels in zip(best_class(output[0], count), output[1][:, 0].cpu().numpy(), strict=True):
             # Components are found in the whole prediction, as they will be in use, and scored where the truth is known.
             known = labels != IGNORED
             truth = labels * known

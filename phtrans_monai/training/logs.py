@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ignite.engine import Engine, Events
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -54,7 +53,7 @@ class TensorBoard:
         image, truth, spacing = (case[key][0].numpy() for key in ("image", "label", "spacing"))
         masks = {
             "truth": truth[0] * (truth[0] != IGNORED),
-            "prediction": best_class(logits, len(self.names) + 1)[0].astype(np.uint8),
+            "prediction": best_class(logits, len(self.names) + 1)[0],
         }
         if len(truth[0]) == 1:  # a picture
             figure = draw_overlay(
