@@ -22,7 +22,7 @@ from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.datasets.phantom import write_phantoms
 from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
-from phtrans_monai.training.record import HISTORY
+from phtrans_monai.models.record import HISTORY
 
 CONTENDERS = Path(__file__).with_name("contenders")
 QUICK = ("start", "stages", "folder")

@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 
 from phtrans_monai.cli import run_script
-from phtrans_monai.datasets.checks import require_sound
+from phtrans_monai.datasets.checks import validate_dataset
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.planning.fingerprint import fingerprint
 
 
 def show(data: Path) -> None:
     """Print, as JSON, what planning measures on the training and validation cases."""
-    require_sound(dataset := read_dataset(data))
+    validate_dataset(dataset := read_dataset(data))
     prints = fingerprint(dataset.having("train", "validation"), dataset.modalities, dataset.ignore)
     print(json.dumps(prints.summary(), indent=2))
 

@@ -40,7 +40,7 @@ def test_mistakes_exit_with_1(run, tmp_path):
 
 
 def test_help_and_scoring_do_not_wait_for_torch():
-    program = "import sys, phtrans_monai.cli as c; c.api.score_folder, c.api.labels_of; print('torch' in sys.modules)"
+    program = "import sys, phtrans_monai.cli, phtrans_monai as p; p.evaluate; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 

@@ -20,7 +20,7 @@ import json, re, resource, sys
 from pathlib import Path
 import h5py, numpy as np, SimpleITK, skimage.measure
 from phtrans_monai import LoadImaged, Resampled, UserError
-from phtrans_monai.datasets.checks import require_sound
+from phtrans_monai.datasets.checks import validate_dataset
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.images.arrays import from_array
 from phtrans_monai.images.files import read_image, read_labels
@@ -32,7 +32,7 @@ jobs = {
     "labels": read_labels,
     "array": lambda path: from_array(np.ones((2, 2, 2)), np.loadtxt(path)),
     "resample": lambda path: Resampled([1, 1, 1])(LoadImaged(1, [0])({"image": path})),
-    "check": lambda path: require_sound(read_dataset(path)),
+    "check": lambda path: validate_dataset(read_dataset(path)),
     "allocate": lambda path: np.ones(2**28, np.uint8),
 }
 outcomes = {}

@@ -10,6 +10,10 @@ class UserError(Exception):
     """A fault in the user's input. The message names the file, the value and the fix."""
 
 
+class DamagedFile(UserError):
+    """A stored file whose content no longer agrees with its own checksums."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or all of them when none is near."""
     known = sorted(known)

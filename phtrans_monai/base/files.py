@@ -6,12 +6,13 @@ import io
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
+from .errors import DamagedFile, UserError
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -45,6 +46,17 @@ def remove_partials(folder: Path) -> None:
     """Delete what a killed process left of `atomic` writes. No other process may be writing to `folder`."""
     for partial in folder.glob(f".{'[0-9a-f]' * 8}.*"):
         partial.unlink()
+
+
+def verify_archive(path: Path) -> None:
+    """Check each member of a zip file against its CRC. `torch.save` stores these, but `torch.load` ignores them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            problem = archive.testzip() and "its content does not match its checksums"
+    except Exception as error:  # damaged headers raise all kinds
+        problem = str(error)
+    if problem:
+        raise DamagedFile(f"{path} is damaged: {problem}. Restore it from a copy.")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,7 +13,7 @@ from nibabel.affines import apply_affine
 from ..base.progress import say
 from ..images.geometry import Volume
 from ..inference.components import keep_largest
-from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
+from ..models.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.focus import centroid
 from .flags import running_workflow
 from .jobs import PREPROCESS, train

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..base.errors import UserError
 from ..base.files import read_json
-from ..training.record import HISTORY, RECORD, Record
+from ..models.record import HISTORY, RECORD, Record
 
 
 def models_folder(bundle_root: str | Path, fold: int | None = None) -> Path:

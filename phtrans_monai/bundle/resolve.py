@@ -12,8 +12,8 @@ from ..base.errors import UserError
 from ..datasets.cases import Case
 from ..images.files import is_picture, read_grid
 from ..inference.stamps import digest
+from ..models.record import RECORD, WEIGHTS, Record
 from ..planning.fingerprint import fingerprint
-from ..training.record import RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .air import remember_air
 from .flags import FOLDERS, references

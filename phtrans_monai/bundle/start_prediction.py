@@ -10,12 +10,12 @@ from ..base.progress import listing, say
 from ..datasets.cases import DataSet
 from ..datasets.layouts import read_dataset
 from ..datasets.scans import EXTRAS
+from ..datasets.seen import seen_among
 from ..evaluation.metrics import check_scoring
-from ..evaluation.seen import seen_among
 from ..inference.runtime import choose_device
 from ..inference.stamps import digest
+from ..models.record import WEIGHTS, Record
 from ..training.distributed import join
-from ..training.record import WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
 from .flags import FOLDERS, as_path, checked_parser, running_workflow
 from .resolve import difference, plain, trained_record, weights_digest, with_references

@@ -12,13 +12,13 @@ from monai.utils import ensure_tuple
 
 from ..base.errors import UserError
 from ..datasets.cases import Case, DataSet, Role
-from ..datasets.checks import require_sound
+from ..datasets.checks import validate_dataset
+from ..datasets.seen import name_hashes
 from ..datasets.splits import split
-from ..evaluation.seen import name_hashes
 from ..images.files import split_ending
 from ..inference.runtime import choose_device
-from ..training.distributed import by_first, join
-from ..training.record import CHECKPOINT, WEIGHTS, Record
+from ..models.record import CHECKPOINT, WEIGHTS, Record
+from ..training.distributed import join, on_rank_zero
 from ..transforms.normalise import needs_statistics
 from .air import may_crop_air
 from .flags import as_path, checked_parser, config_file, is_monai_command
@@ -47,7 +47,7 @@ def prepare_training() -> None:
     folder, cache, dataset = Path(value("models_dir")), Path(value("cache_dir")), value("cases")
     if not checked:
         known = replace(dataset, ignore=dataset.ignore or value("ignore_label"))
-        by_first(lambda: require_sound(known, cache))
+        on_rank_zero(lambda: validate_dataset(known, cache))
     if listed and (folder / WEIGHTS).exists() and _loads_weights(parser):
         record = _hosted(parser, folder, dataset, cache)
     elif (folder / CHECKPOINT).exists():
@@ -63,7 +63,7 @@ def prepare_training() -> None:
         record.fine_tuned, record.trained_on = bool(parser["init_from"]), earlier
     record.trained_on = name_hashes(dataset.having("train"), record.trained_on)
     labelled = value("intensity"), dataset.having("train", "validation"), value("ignore_label"), cache
-    record.labels_in_body = by_first(lambda: may_crop_air(*labelled))
+    record.labels_in_body = on_rank_zero(lambda: may_crop_air(*labelled))
     if record.fine_tuned and parser["learning_rate"] == defaults["learning_rate"]:
         parser["learning_rate"] = min(defaults["learning_rate"], FINE_TUNING_RATE)
     parser["record"] = record

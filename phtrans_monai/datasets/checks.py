@@ -43,7 +43,7 @@ def check(
     say("Nothing blocks training.")
 
 
-def require_sound(dataset: DataSet, cache_dir: Path | None = None) -> None:
+def validate_dataset(dataset: DataSet, cache_dir: Path | None = None) -> None:
     """The same checks without the picture. Files that were sound are not read again while `cache_dir` knows them."""
     _report(findings(dataset, _measured(dataset, cache_dir)), MOST_TOLD)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..base.progress import listing
 from ..images.files import is_picture
-from ..images.geometry import IGNORED, times
+from ..images.geometry import IGNORED, format_shape
 from .cases import Case, DataSet
 from .facts import Facts
 from .layouts import SYNAPSE
@@ -156,8 +156,10 @@ def _spacings(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     if spacings := {case.images[0]: np.array(facts.spacing) for case, facts in measured if facts.spacing}:
         usual = np.median(list(spacings.values()), axis=0)
         far = [
-            f"{path} ({times(spacing)} mm)"
+            f"{path} ({format_shape(spacing)} mm)"
             for path, spacing in spacings.items()
             if np.maximum(spacing / usual, usual / spacing).max() > OUTLYING
         ]
-        yield from _about(far, f"These spacings are far from the usual {times(usual)} mm. Check their headers' units.")
+        yield from _about(
+            far, f"These spacings are far from the usual {format_shape(usual)} mm. Check their headers' units."
+        )

@@ -12,6 +12,7 @@ from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.cases import DataSet, named
 from ..datasets.published import BCV_LABELS, BCV_SCORED
+from ..datasets.seen import seen_among
 from ..images.files import is_picture
 from ..inference.ratios import RATIOS
 from .metrics import check_scoring
@@ -20,7 +21,6 @@ from .pairs import pair_up, read_truth
 from .pictures import training_curves, worst_cases
 from .report import Summary, by_fold, score_table, summarise, write_scores
 from .scorer import Scorer
-from .seen import seen_among
 
 
 def score_folder(

@@ -42,7 +42,7 @@ class Grid:
     def __str__(self) -> str:
         origin = ", ".join(f"{x:.1f}" for x in self.affine[:3, 3])
         axes = "".join(aff2axcodes(self.affine))
-        return f"{times(self.shape)} voxels of {times(self.spacing)} mm, axes {axes}, origin ({origin})"
+        return f"{format_shape(self.shape)} voxels of {format_shape(self.spacing)} mm, axes {axes}, origin ({origin})"
 
 
 @dataclass(frozen=True)
@@ -133,5 +133,5 @@ def bounding_box(mask: np.ndarray) -> Box:
     return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in profiles)
 
 
-def times(values: "np.ndarray | tuple | list") -> str:
+def format_shape(values: "np.ndarray | tuple | list") -> str:
     return " × ".join(f"{value:.3g}" if isinstance(value, float) else str(value) for value in values)

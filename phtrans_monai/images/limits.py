@@ -9,7 +9,7 @@ import numpy as np
 from PIL.Image import DecompressionBombError
 
 from ..base.errors import UserError
-from .geometry import MOST_VOXELS, Grid, times
+from .geometry import MOST_VOXELS, Grid, format_shape
 
 MOST_PIXELS = 150_000_000  # Pillow itself stops at 179 million
 SPACINGS = (1e-5, 100.0)  # mm: from ten nanometres to ten times a thick slice
@@ -19,13 +19,15 @@ DEFLATE = 1032  # the most that gzip and zlib can shrink anything
 def checked_grid(path: Path | str, shape: Sequence[int], affine: np.ndarray) -> Grid:
     """The grid of a file whose `shape` may have fewer than three axes, or go on with frames and channels."""
     if min(shape) < 1 or math.prod(shape) > MOST_VOXELS:
-        raise UserError(f"{path} claims {times(tuple(shape))} voxels; a scan may have from 1 to {MOST_VOXELS:,}.")
+        raise UserError(
+            f"{path} claims {format_shape(tuple(shape))} voxels; a scan may have from 1 to {MOST_VOXELS:,}."
+        )
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise UserError(f"{path} has no usable geometry: its affine is {affine[:3].tolist()}. Export the scan again.")
     grid = Grid((*shape, 1, 1)[:3], affine)
     if any(not SPACINGS[0] <= step <= SPACINGS[1] for step in grid.spacing[np.array(grid.shape) > 1]):
         raise UserError(
-            f"{path} claims a spacing of {times(grid.spacing)} mm; it may be from {SPACINGS[0]:g} to "
+            f"{path} claims a spacing of {format_shape(grid.spacing)} mm; it may be from {SPACINGS[0]:g} to "
             f"{SPACINGS[1]:g} mm. Correct the header's spacing or its units."
         )
     return grid

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..base.errors import UserError
 from ..base.files import atomic
-from .geometry import Grid, Volume, times
+from .geometry import Grid, Volume, format_shape
 from .limits import reading, require_pixels
 
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
@@ -97,7 +97,7 @@ def _tiff(path: Path) -> np.ndarray | None:
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
         if not set(series.axes) <= set("YXS"):
-            raise UserError(f"{path} is a stack of {times(series.shape)}, not one picture. Save it as NIfTI.")
+            raise UserError(f"{path} is a stack of {format_shape(series.shape)}, not one picture. Save it as NIfTI.")
         require_pixels(path, (page.imagewidth, page.imagelength))
         if page.samplesperpixel < 3 or (
             page.bitspersample == 8 and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
@@ -157,7 +157,7 @@ def _merged(folder: Path) -> np.ndarray:
         grey, value = _pixels(path, mask=True).max(axis=2), SOFT_MAPS.get(path.stem.split("_")[-1].lower())
         layer = np.uint8(value or 255) * (grey > (THREE_OF_FOUR if value else 0))
         if merged is not None and merged.shape != layer.shape:
-            raise UserError(f"{path} has {times(layer.shape)} pixels, unlike the other masks in its folder.")
+            raise UserError(f"{path} has {format_shape(layer.shape)} pixels, unlike the other masks in its folder.")
         merged = layer if merged is None else np.maximum(merged, layer)
     if merged is None:
         raise UserError(f"{folder} holds no PNG masks.")

@@ -78,7 +78,7 @@ class Fingerprint:
 
 
 def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = (), ignore: int | None = None) -> Fingerprint:
-    """Of cases that have passed `require_sound`."""
+    """Of cases that have passed `validate_dataset`."""
     # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
     is_ct = "CT" in map(str.upper, modalities) or read_image(cases[0].images).data.min() < AIR
     coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)

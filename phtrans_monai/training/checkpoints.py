@@ -17,9 +17,9 @@ from torch import nn
 from ..base.errors import UserError
 from ..base.files import atomic, read_json, remove_partials, write_json
 from ..base.progress import say
+from ..models.record import BEST_WEIGHTS, CHECKPOINT, EXPORTS, HISTORY, RECORD, WEIGHTS, Record
 from ..networks import load_imagenet, read_state, transfer
-from .distributed import by_first, largest, together
-from .record import BEST_WEIGHTS, CHECKPOINT, EXPORTS, HISTORY, RECORD, WEIGHTS, Record
+from .distributed import all_gather, all_reduce_max, on_rank_zero
 from .trainer import Trainer, TrainerEvents
 
 
@@ -54,8 +54,8 @@ class Checkpoints:
         trainer.add_event_handler(TrainerEvents.STOPPING, self.save)
 
     def start(self, trainer: Trainer) -> None:
-        by_first(lambda: self._claim(trainer))
-        if len(set(together((self.folder / CHECKPOINT).exists))) > 1:
+        on_rank_zero(lambda: self._claim(trainer))
+        if len(set(all_gather((self.folder / CHECKPOINT).exists))) > 1:
             raise UserError(f"Not every machine sees the same {self.folder}. Put the bundle on a shared disk.")
         if (self.folder / CHECKPOINT).exists() and not self.new_round:
             self._resume(trainer)
@@ -74,11 +74,11 @@ class Checkpoints:
             say(f"Finished after {step} steps. The weights are in {self.folder / WEIGHTS}.")
 
     def save(self, trainer: Trainer, closing: bool = False) -> None:
-        by_first(lambda: self._write(trainer, closing))
+        on_rank_zero(lambda: self._write(trainer, closing))
         self.saved_at = time.time()
 
     def _overdue(self) -> bool:
-        return bool(*largest(time.time() - self.saved_at > self.seconds))
+        return bool(*all_reduce_max(time.time() - self.saved_at > self.seconds))
 
     def _claim(self, trainer: Trainer) -> None:
         try:
@@ -143,8 +143,8 @@ class Checkpoints:
         step, budget = state["step"], trainer.budget
         self.history, self.extending = state["history"], state["extending"] or state["finished"]
         trainer.state.metrics["keep_largest"] = state["keep_largest"]
-        if not by_first(self._is_published):
-            by_first(lambda: self._publish(trainer.network, state))
+        if not on_rank_zero(self._is_published):
+            on_rank_zero(lambda: self._publish(trainer.network, state))
         too_short = state["length"] != budget.length and budget.is_used_up(step)
         if (state["finished"] and trainer.finished) or (self.extending and too_short):
             say(f"The training in {self.folder} is finished. Give more `epochs` or `minutes` to go on.")
@@ -156,7 +156,7 @@ class Checkpoints:
             )
         else:
             if state["finished"]:
-                by_first(lambda: _keep(self.folder))
+                on_rank_zero(lambda: _keep(self.folder))
             kept = f" The finished {WEIGHTS} stays until this longer run ends." if self.extending else ""
             say(f"Resuming after step {step}.{kept}")
 

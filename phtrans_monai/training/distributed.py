@@ -44,7 +44,7 @@ def _leave() -> None:
     distributed.destroy_process_group()
 
 
-def together(function: Callable[[], Result]) -> list[Result]:
+def all_gather(function: Callable[[], Result]) -> list[Result]:
     """Each process's result of `function`, by rank. A UserError in one is raised in all."""
     if world_size() == 1:
         return [function()]
@@ -59,12 +59,12 @@ def together(function: Callable[[], Result]) -> list[Result]:
     return outcomes
 
 
-def by_first(function: Callable[[], Result]) -> Result:
+def on_rank_zero(function: Callable[[], Result]) -> Result:
     """Run `function` in the first process alone, and give all of them its result or its UserError."""
-    return together(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]
+    return all_gather(lambda: function() if rank() == 0 else None)[0]  # type: ignore[return-value]
 
 
-def largest(*numbers: float) -> list[float]:
+def all_reduce_max(*numbers: float) -> list[float]:
     """Of each number, the largest value that any process has."""
     if world_size() == 1:
         return list(numbers)
@@ -73,7 +73,7 @@ def largest(*numbers: float) -> list[float]:
     return tensor.tolist()
 
 
-def summed(tensor: Tensor) -> Tensor:
+def all_reduce_sum(tensor: Tensor) -> Tensor:
     """The sum over the processes, through which gradients pass."""
     return tensor if world_size() == 1 else _Sum.apply(tensor)
 
@@ -87,10 +87,10 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(_: Any, gradient: Tensor) -> Tensor:
-        return summed(gradient)
+        return all_reduce_sum(gradient)
 
 
-def in_step(network: nn.Module) -> DistributedDataParallel:
+def wrap_ddp(network: nn.Module) -> DistributedDataParallel:
     """Average gradients, and give batch norms the joint batch. `SyncBatchNorm` needs GPUs, and waits for them."""
     for module in network.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
@@ -105,7 +105,7 @@ def _joint_norm(norm: Any, x: Tensor) -> Tensor:
         return type(norm).forward(norm, x)
     channels_at_end = x.movedim(1, -1).float()
     variance, mean = (part.double() for part in torch.var_mean(channels_at_end, tuple(range(x.ndim - 1)), correction=0))
-    mean, square = summed(torch.stack([mean, variance + mean.square()])) / world_size()
+    mean, square = all_reduce_sum(torch.stack([mean, variance + mean.square()])) / world_size()
     variance, mean = (square - mean.square()).float(), mean.float()
     count = world_size() * x.numel() // len(mean)
     norm.running_mean.lerp_(mean.detach(), norm.momentum)

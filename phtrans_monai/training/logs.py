@@ -16,7 +16,7 @@ from ..base.overlay import draw_overlay
 from ..base.ranks import rank
 from ..images.geometry import IGNORED
 from ..transforms.restore import best_class
-from .distributed import by_first
+from .distributed import on_rank_zero
 from .trainer import Trainer
 
 EVENTS = f"events.out.tfevents.{time.time():.0f}.{os.getpid()}"  # TensorBoard follows only the newest file of a folder
@@ -36,7 +36,7 @@ class TensorBoard:
 
     def attach(self, engine: Engine) -> None:
         if isinstance(engine, Trainer):
-            engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: by_first(lambda: self.curves(engine)))
+            engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: on_rank_zero(lambda: self.curves(engine)))
         elif rank() == 0:
             engine.add_event_handler(Events.ITERATION_COMPLETED(lambda _, number: number == 1), self.overlay)
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from ..base.ranks import world_size
 from ..images.geometry import IGNORED
-from .distributed import summed
+from .distributed import all_reduce_sum
 
 SMOOTH = 1e-5
 BITS = 1 / math.log(2)  # powers of two are faster than those of e
@@ -143,10 +143,10 @@ def _shrunk(target: Tensor, size: torch.Size) -> Tensor:
 def _dice(overlap: Tensor, total: Tensor, batch: bool) -> Tensor:
     """From sums (batch, classes): for each sample or, with `batch`, for all of them as one."""
     if batch:
-        overlap, total = summed(torch.stack([overlap, total]).sum(dim=1))
+        overlap, total = all_reduce_sum(torch.stack([overlap, total]).sum(dim=1))
     return (2 * overlap + SMOOTH) / (total + SMOOTH)
 
 
 def _mean(values: Tensor, count: Tensor) -> Tensor:
     """Processes may hold unequal numbers of labelled voxels, and each voxel is to count the same."""
-    return values.sum() * world_size() / summed(count).clamp(min=1)
+    return values.sum() * world_size() / all_reduce_sum(count).clamp(min=1)

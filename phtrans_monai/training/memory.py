@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base.progress import say
 from ..planning.machine import activation_bytes, free_memory
-from .distributed import largest
+from .distributed import all_reduce_max
 
 CPU_ROOM = 6e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
 
@@ -29,7 +29,7 @@ class Recomputation(nn.Module):
         """Make room beforehand, and as much in every process."""
         free = free_memory(images.device)
         room = min(CPU_ROOM, 0.5 * free) if images.is_cpu else 0.75 * free
-        [share] = largest(activation_bytes(self.network, images.shape[1:]) / max(room, 1))
+        [share] = all_reduce_max(activation_bytes(self.network, images.shape[1:]) / max(room, 1))
         while share * math.ceil(len(images) / self.parts) > 1 and self.make_room(len(images)):
             pass
 

@@ -20,7 +20,7 @@ from ..base.ranks import rank, world_size
 from ..inference.runtime import autocast, channels_last, choose_device, half_precision
 from .budget import Budget
 from .compiling import repays_compiling
-from .distributed import in_step, largest, summed, together
+from .distributed import all_gather, all_reduce_max, all_reduce_sum, wrap_ddp
 from .memory import Recomputation
 from .optimisation import clip_gradients
 from .sampler import PatchLoader
@@ -105,7 +105,7 @@ class Trainer(SupervisedTrainer):
 
     def stop_if_asked(self) -> None:
         """If any process has had Ctrl-C or SIGTERM, let the handlers save, and exit as that signal would."""
-        if signal := int(*largest(self.stop.signal)):
+        if signal := int(*all_reduce_max(self.stop.signal)):
             if self.losses:
                 self.fire_event(TrainerEvents.STOPPING)
             say(f"Stopped after step {self.state.iteration}. Run the same command again to resume.")
@@ -152,14 +152,14 @@ class Trainer(SupervisedTrainer):
             self.terminate()
 
     def _set_up(self, batch: dict[str, Tensor]) -> None:
-        together(self.budget.begin)
-        [self.progress] = largest(self.budget.progress(self.state.iteration - 1))
+        all_gather(self.budget.begin)
+        [self.progress] = all_reduce_max(self.budget.progress(self.state.iteration - 1))
         torch.backends.cudnn.benchmark = True
         if self.state.device.type == "cpu" or world_size() > 1:  # neither can try a step again
             with autocast(self.state.device, self.mixed):
                 self.recomputation.fit(batch["image"])
         if world_size() > 1:
-            self.model = in_step(self.recomputation)
+            self.model = wrap_ddp(self.recomputation)
             self.cleanup.callback(setattr, self, "model", self.recomputation)  # it holds on to the process group
         if self.compiled:
             say("Compiling the network, which takes a minute or two.")
@@ -217,7 +217,7 @@ class Trainer(SupervisedTrainer):
                 self.fire_event(IterationEvents.FORWARD_COMPLETED)
                 loss = self.loss_function(logits, output["label"]).mean()
             del logits
-            output["loss"] = summed(loss.detach()) / world_size()
+            output["loss"] = all_reduce_sum(loss.detach()) / world_size()
             self.fire_event(IterationEvents.LOSS_COMPLETED)
             self.grad_scaler.scale(loss).backward()
         except torch.OutOfMemoryError:
@@ -232,7 +232,7 @@ class Trainer(SupervisedTrainer):
         self.steps_run += 1
         if self.steps_run == 1:
             self.budget.start_schedule()  # compiling must not use up the warm-up
-        [self.progress] = largest(self.budget.progress(step))
+        [self.progress] = all_reduce_max(self.budget.progress(step))
         if self.finished or step % PATIENCE == 0 or step % self.state.epoch_length == 0:
             recent = torch.stack(self.losses[-PATIENCE:]).cpu()
             if 2 * recent.isfinite().sum() <= len(recent) and not recent[-1].isfinite():

@@ -15,7 +15,7 @@ from ..base.progress import say
 from ..base.ranks import rank, world_size
 from ..inference.sliding_window import window_size, window_starts
 from .dice import CaseScores, summarise
-from .distributed import largest, together
+from .distributed import all_gather, all_reduce_max
 from .trainer import Trainer
 
 SHARE = 0.04  # of a time budget for the last validation, and half as much for all the earlier ones
@@ -50,7 +50,7 @@ class Validation:
                 math.prod(len(window_starts(*pair, 0.5)) for pair in zip(shape, window_size(patch), strict=True))
                 for shape in shapes
             ]
-            costs = np.cumsum([0, *windows]) * largest(trainer.step_seconds)[0] / (3 * batch * world_size())
+            costs = np.cumsum([0, *windows]) * all_reduce_max(trainer.step_seconds)[0] / (3 * batch * world_size())
             self.cases = int(np.count_nonzero(costs[1:] <= SHARE * trainer.budget.seconds))
             self.seconds = float(costs[self.cases])
             self._reserve(trainer)
@@ -59,9 +59,11 @@ class Validation:
         costly = bool(trainer.budget.seconds) and self.spent + self.seconds > SHARE / 2 * trainer.budget.spent
         if trainer.finished and self.cases < len(self.dataset):
             say(f"The time budget lets {self.cases} of {len(self.dataset)} validation cases be scored.")
-        if self.cases and (trainer.finished or (trainer.state.epoch % self.interval == 0 and not any(largest(costly)))):
+        if self.cases and (
+            trainer.finished or (trainer.state.epoch % self.interval == 0 and not any(all_reduce_max(costly)))
+        ):
             start = time.perf_counter()
-            shares = together(lambda: self._score_share(trainer))
+            shares = all_gather(lambda: self._score_share(trainer))
             trainer.stop_if_asked()
             if None in shares:
                 say("Validation ran out of memory, and is skipped.")

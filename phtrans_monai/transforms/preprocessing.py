@@ -21,7 +21,7 @@ from torch.nn import functional
 from ..base.errors import UserError
 from ..base.progress import listing
 from ..images.files import LARGEST_LABEL, is_picture, read_image, read_labels_on
-from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, nonzero_box, times
+from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, format_shape, nonzero_box
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
 
@@ -120,8 +120,9 @@ class Resampled(Step):
         )
         if math.prod(shape) > MOST_VOXELS:
             raise UserError(
-                f"{data['image'].meta.get('filename_or_obj')} would grow to {times(shape)} voxels, past the limit of "
-                f"{MOST_VOXELS:,}. Its header gives a spacing of {times(source.spacing)} mm; check the units."
+                f"{data['image'].meta.get('filename_or_obj')} would grow to {format_shape(shape)} voxels, past the "
+                f"limit of {MOST_VOXELS:,}. Its header gives a spacing of {format_shape(source.spacing)} mm; check "
+                "the units."
             )
         target = source.resized(shape)
         image = data["image"].as_tensor()

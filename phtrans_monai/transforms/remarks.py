@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..base.progress import say
-from ..images.geometry import times
+from ..images.geometry import format_shape
 from .air import TISSUE
 from .preprocessing import Sample, Step, as_volume
 
@@ -39,7 +39,7 @@ class Remarkd(Step):
             (finest, coarsest), spacing = np.array(self.spacing_range), np.sort(image.grid.spacing)
             if (spacing < finest / FAR).any() or (spacing > coarsest * FAR).any():
                 say(
-                    f"{name} has a spacing of {times(spacing)} mm, far from the training scans' {times(finest)} to "
-                    f"{times(coarsest)}. Check its header, and look over its mask."
+                    f"{name} has a spacing of {format_shape(spacing)} mm, far from the training scans' "
+                    f"{format_shape(finest)} to {format_shape(coarsest)}. Check its header, and look over its mask."
                 )
         return data

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import phtrans_monai as p
-from phtrans_monai.training.record import Record
+from phtrans_monai.models.record import Record
 
 SHORT = {"epochs": 1, "steps_per_epoch": 2}
 

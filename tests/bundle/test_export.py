@@ -24,7 +24,7 @@ from PIL import Image
 import phtrans_monai as p
 from phtrans_monai.bundle.export import assemble, formats
 from phtrans_monai.bundle.jobs import initialised
-from phtrans_monai.training.record import Record
+from phtrans_monai.models.record import Record
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
 

@@ -19,7 +19,7 @@ from monai.engines import IterationEvents
 from PIL import Image
 
 import phtrans_monai as p
-from phtrans_monai.training.record import Record
+from phtrans_monai.models.record import Record
 
 
 def on(event, action):

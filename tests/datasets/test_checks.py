@@ -10,7 +10,7 @@ from PIL import Image
 
 from phtrans_monai import UserError, check
 from phtrans_monai.datasets import facts
-from phtrans_monai.datasets.checks import require_sound
+from phtrans_monai.datasets.checks import validate_dataset
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.images.files import write_segmentation
 
@@ -59,7 +59,7 @@ def test_remarks_do_not_block(data, save, capsys):
     save(data / "images/ball1.nii.gz", NOISE)
     for kind in ("images", "labels"):
         save(data / kind / "ball2.nii.gz", voxels(data / kind / "ball2.nii.gz"), np.diag([9, 9, 9, 1]))
-    require_sound(read_dataset(data))
+    validate_dataset(read_dataset(data))
     notes = capsys.readouterr().err.split("Note: ")[1:]
     expected = {"no foreground": "ball0", "cannot learn": "ghost", "value(s) 2,": "ball1"}
     expected |= {"Hounsfield": "ball1", "far from the usual": "ball2"}
@@ -73,17 +73,17 @@ def test_a_training_image_among_the_test_cases_is_found_in_any_axis_order(data):
         turned = nibabel.load(data / kind / "ball3.nii.gz").as_reoriented([[2, -1], [0, 1], [1, -1]])
         nibabel.save(turned, data / f"{kind}Ts/new.nii")
     with pytest.raises(UserError, match=r"(?s)both sides.*ball3\.nii\.gz \(train\) = .*new\.nii \(test\)"):
-        require_sound(read_dataset(data))
+        validate_dataset(read_dataset(data))
 
 
 def test_only_changed_files_are_read_again(data, save, tmp_path, monkeypatch):
-    require_sound(read_dataset(data), tmp_path / "cache")
+    validate_dataset(read_dataset(data), tmp_path / "cache")
     measure, read = facts._measure, []
     monkeypatch.setattr(facts, "_measure", lambda case: read.append(case.id) or measure(case))
-    require_sound(read_dataset(data), tmp_path / "cache")
+    validate_dataset(read_dataset(data), tmp_path / "cache")
     save(data / "labels/ball5.nii.gz", NOISE[1:])
     with pytest.raises(UserError, match="not on the grid"):
-        require_sound(read_dataset(data), tmp_path / "cache")
+        validate_dataset(read_dataset(data), tmp_path / "cache")
     assert read == ["ball5"]
 
 
@@ -92,7 +92,7 @@ def test_instance_masks_are_named_as_such(shared, tmp_path):
         (tmp_path / kind).mkdir()
         shutil.copy(shared / f"data/formats/stardist/{name}.tif", tmp_path / kind / "a.tif")
     with pytest.raises(UserError, match=r"(?s)instance masks.*a\.tif"):
-        require_sound(read_dataset(tmp_path))
+        validate_dataset(read_dataset(tmp_path))
 
 
 def test_segments_that_were_drawn_in_another_order_are_refused(tmp_path, save):
@@ -100,14 +100,14 @@ def test_segments_that_were_drawn_in_another_order_are_refused(tmp_path, save):
         scan = save(tmp_path / f"{case}.nii", NOISE + ord(case))
         write_segmentation(tmp_path / f"{case}.seg.nrrd", np.uint8(NOISE // 70), scan, names)
     with pytest.raises(UserError, match=r"(?s)disagree.*'liver' is 1 in .*'Liver' is 2 in"):
-        require_sound(read_dataset(tmp_path))
+        validate_dataset(read_dataset(tmp_path))
 
 
 def test_segments_must_agree_with_dataset_json(tmp_path, save):
     write_segmentation(tmp_path / "a.seg.nrrd", np.uint8(NOISE > 99), save(tmp_path / "a.nii", NOISE), {1: "Spleen"})
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "spleen": 2}}))
     with pytest.raises(UserError, match=r"(?s)'Spleen' is 1 in .*'spleen' is 2 in dataset\.json"):
-        require_sound(read_dataset(tmp_path))
+        validate_dataset(read_dataset(tmp_path))
 
 
 def test_masks_of_1_and_of_255_are_not_taken_for_two_classes_and_inverted_ones_are_noted(tmp_path, save, capsys):
@@ -116,10 +116,10 @@ def test_masks_of_1_and_of_255_are_not_taken_for_two_classes_and_inverted_ones_a
         save(tmp_path / f"{index}.nii", NOISE[:8, :8, :8] + index)
         save(tmp_path / f"{index}_seg.nii", labels)
     with pytest.raises(UserError, match=r"(?s)different values.*1 in .*255 in .*1_seg"):
-        require_sound(read_dataset(tmp_path))
+        validate_dataset(read_dataset(tmp_path))
     assert capsys.readouterr().err.endswith(f"background, make it 0.\n  {tmp_path / '2_seg.nii'}\n")
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "benign": 1, "malignant": 255}}))
-    require_sound(read_dataset(tmp_path))
+    validate_dataset(read_dataset(tmp_path))
 
 
 def test_masks_of_different_colours_are_not_merged_into_one_class(tmp_path):
@@ -127,7 +127,7 @@ def test_masks_of_different_colours_are_not_merged_into_one_class(tmp_path):
         Image.fromarray(np.uint8(NOISE[..., :3] + ord(name) % 2)).save(tmp_path / f"{name}.png")
         Image.fromarray(np.uint8(colour) * (NOISE[..., :1] > 99)).save(tmp_path / f"{name}_mask.png")
     with pytest.raises(UserError, match=r"(?s)disagree.*\(255, 0, 0\).*\(0, 255, 0\)"):
-        require_sound(read_dataset(tmp_path))
+        validate_dataset(read_dataset(tmp_path))
 
 
 def test_the_sheet_shows_the_labels_and_needs_no_torch(tmp_path, make_balls):

@@ -12,7 +12,7 @@ import yaml
 from ...base.errors import UserError
 from ...base.files import write_json, write_text
 from ...base.progress import say
-from ...training.record import HISTORY, WEIGHTS
+from ...models.record import HISTORY, WEIGHTS
 from ..folder import config_path, models_folder
 from ..resolve import trained_record
 from ..writer import TEMPLATES, write_configs
@@ -21,7 +21,7 @@ from .configs import baked_configs, public, standalone
 from .formats import write_formats
 
 PACKAGE = Path(__file__).parents[2]
-NOT_COPIED = ("__pycache__", ".*", "cli.py")
+NOT_COPIED = ("__pycache__", ".*", "cli")
 NOT_IN_A_NAME = r"[^\w.-]|^[.-]"
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from ...base.curves import draw_curves
 from ...base.files import atomic, read_json, write_text
 from ...evaluation.report import HEADINGS
-from ...training.record import Record
+from ...models.record import Record
 from ..folder import config_path, from_text, models_folder
+from ..planned import PLANNED
 from ..recipes import Settings
 from ..resolve import weights_digest
-from ..settings import PLANNED
 from ..writer import DISTRIBUTION, render, write_licence
 from .configs import Configs
 

@@ -8,8 +8,8 @@ from monai.bundle import ReferenceResolver
 
 from ...base.errors import UserError
 from ...base.files import read_json
+from ...models.record import Record
 from ...networks import SWIN_TINY
-from ...training.record import Record
 from ...transforms.normalise import needs_statistics
 from ..flags import references
 from ..folder import config_path

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from ...base.errors import UserError
 from ...base.files import atomic
 from ...base.progress import say
+from ...models.record import EXPORTS, WEIGHTS
 from ...networks import load_strictly, read_state
-from ...training.record import EXPORTS, WEIGHTS
 from ..folder import config_path, models_folder
 from ..recipes import Settings
 

@@ -25,5 +25,5 @@ scores:
   made_with: "@made_with"
   histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
-run: [$phtrans_monai.together(@evaluator.run), $phtrans_monai.by_first(@scores)] # under torchrun, once all masks are there
+run: [$phtrans_monai.all_gather(@evaluator.run), $phtrans_monai.on_rank_zero(@scores)] # under torchrun, once all masks are there
 evaluation: "%run"

@@ -5,14 +5,14 @@ from typing import Any
 
 from ..base.files import atomic
 from ..base.progress import say
+from ..bundle.folder import labels_of, models_folder
+from ..bundle.jobs import predict, train
 from ..datasets.layouts import read_dataset
 from ..datasets.phantom import write_phantoms
 from ..images.drawing import draw_labels
 from ..images.files import read_image, read_labels
-from .folder import labels_of, models_folder
-from .jobs import predict, train
-from .planning import plan
-from .scoring import evaluate
+from .evaluate import evaluate
+from .plan import plan
 
 
 def demo(output: str | Path = "demo", minutes: float = 1) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable
 
-from ..datasets.cases import Case, case_id
+from .cases import Case, case_id
 
 
 def name_hash(case: Case) -> str:

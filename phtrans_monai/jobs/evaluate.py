@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from ..bundle.folder import patients_of, scoring_of, trained_on
 from ..evaluation.folders import score_folder
-from .folder import patients_of, scoring_of, trained_on
 
 
 def evaluate(

@@ -8,21 +8,21 @@ import numpy as np
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import say
+from ..bundle.air import remember_air
+from ..bundle.folder import as_text
+from ..bundle.planned import PLANNED, plan_settings, recipe_settings
+from ..bundle.recipes import Settings, read_recipe
+from ..bundle.writer import write_bundle
 from ..datasets.cases import DataSet, named
-from ..datasets.checks import require_sound
+from ..datasets.checks import validate_dataset
 from ..datasets.splits import VAL_FRACTION, load_split
 from ..datasets.tables import is_table
 from ..images.files import LARGEST_LABEL
-from ..images.geometry import times
+from ..images.geometry import format_shape
 from ..inference.runtime import choose_device
 from ..networks import SWIN_TINY
 from ..planning.fingerprint import Fingerprint, fingerprint
 from ..planning.planner import dimensions_of, make_plan, sizes_of
-from .air import remember_air
-from .folder import as_text
-from .recipes import Settings, read_recipe
-from .settings import PLANNED, plan_settings, recipe_settings
-from .writer import write_bundle
 
 MINUTES = {"cpu": 30, "cuda": 240}
 
@@ -58,7 +58,7 @@ def plan(
     fractions = {"val_fraction": VAL_FRACTION, "test_fraction": paper.get("test_fraction", 0)}
     asked: Settings = {} if test_fraction is None else {"test_fraction": test_fraction}
     dataset = _ignoring(load_split(data, **fractions | asked, split_file=split_file, patients=patients), ignore_label)
-    require_sound(dataset, folder / "cache")
+    validate_dataset(dataset, folder / "cache")
     cases = dataset.having("train", "validation")
     prints = fingerprint(cases, dataset.modalities, dataset.ignore)
     remember_air(cases, prints, dataset.ignore, folder / "cache")
@@ -79,10 +79,10 @@ def plan(
         settings = plan_settings(result, facts | {"minutes": minutes}, prints)
         if network == "pdau_net" and not result.crop:
             say("The labels are not one small object in a picture, so the crop and the polar form are left out.")
-        scale = f"at a spacing of {times(result.spacing)}" if result.spacing else "of whole pictures"
+        scale = f"at a spacing of {format_shape(result.spacing)}" if result.spacing else "of whole pictures"
         say(
             f"Planned a {dims}D {result.network.__name__} for {minutes:g} min on {chosen}: {len(facts['labels'])} "
-            f"label(s), batches of {result.batch}, patches of {times(result.patch)} "
+            f"label(s), batches of {result.batch}, patches of {format_shape(result.patch)} "
             f"{f'from crops of {result.crop} pixels' if result.crop else scale}."
         )
     write_bundle(folder, settings if pretrained else settings | {"pretrained": None})

@@ -8,16 +8,16 @@ from monai.bundle import ConfigParser
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import say
-from ..datasets.checks import require_sound
+from ..bundle.air import may_crop_air
+from ..bundle.folder import config_path, models_folder
+from ..bundle.resolve import make_record, measured
+from ..datasets.checks import validate_dataset
 from ..datasets.layouts import read_dataset
-from ..evaluation.seen import name_hashes
+from ..datasets.seen import name_hashes
+from ..models.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..networks import convert_authors, load_imported, read_state
 from ..training.checkpoints import save_weights
-from ..training.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..transforms.normalise import needs_statistics
-from .air import may_crop_air
-from .folder import config_path, models_folder
-from .resolve import make_record, measured
 
 
 def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None = None) -> None:
@@ -35,7 +35,7 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
     load_imported(network, state, file)
     cases = []
     if data is not None:
-        require_sound(dataset := read_dataset(Path(data)), Path(bundle, "cache"))
+        validate_dataset(dataset := read_dataset(Path(data)), Path(bundle, "cache"))
         cases = dataset.having("train")
     labelled = cases, parser["ignore_label"], Path(bundle, "cache")
     if cases:

@@ -9,15 +9,15 @@ from typing import Any
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import listing, say
+from ..bundle.folder import config_path, models_folder, scoring_of
+from ..bundle.jobs import predict, preview, train
 from ..datasets.cases import DataSet
+from ..datasets.seen import name_hashes
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
 from ..evaluation.metrics import check_scoring
-from ..evaluation.seen import name_hashes
-from ..training.distributed import by_first, together
-from ..training.record import Record
-from .folder import config_path, models_folder, scoring_of
-from .jobs import predict, preview, train
+from ..models.record import Record
+from ..training.distributed import all_gather, on_rank_zero
 
 ALONE = {"all_folds": False, "ensemble": []}  # any other model may have trained on a fold's validation cases
 SETTINGS = ("bundle_root", "output_dir", "split_file", "keep_largest", "convention", "tolerance")
@@ -49,12 +49,12 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
         train(bundle, **training, fold=fold)
         seen |= {*name_hashes(split.having("validation"))} & {*Record.load(models_folder(root, fold)).trained_on}
         scans = [path for case in split.having("validation") for path in case.images]
-        together(partial(predict, bundle, scans, output, **prediction, fold=fold))
+        all_gather(partial(predict, bundle, scans, output, **prediction, fold=fold))
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
     scoring = scoring_of(bundle, [models_folder(root, fold) for fold in range(len(splits))])
     scoring |= {key: settings[key] for key in ("convention", "tolerance")} | {"trained_on": seen}
-    return by_first(lambda: score_folder(output, splits[0], output, only=folds, folds=folds, **scoring))
+    return on_rank_zero(lambda: score_folder(output, splits[0], output, only=folds, folds=folds, **scoring))
 
 
 def _plan(bundle: str | Path, overrides: dict[str, Any]) -> tuple[dict[str, Any], list[DataSet]]:
@@ -64,8 +64,8 @@ def _plan(bundle: str | Path, overrides: dict[str, Any]) -> tuple[dict[str, Any]
     check_scoring(settings["convention"], settings["tolerance"])
     folds = range(fold_count(settings["split_file"]))
     splits = [preview(configs, overrides | {"fold": fold}, "cases")["cases"] for fold in folds]
-    times = Counter(case.id for split in splits for case in split.having("validation"))
-    if twice := [name for name, count in times.items() if count > 1]:
+    counts = Counter(case.id for split in splits for case in split.having("validation"))
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise UserError(
             f"{settings['split_file']} validates {listing(twice)} in several folds, so their scores cannot be pooled. "
             "Put each case in the validation cases of one fold."

@@ -1,0 +1,34 @@
+"""The commands that bring a model in from elsewhere, or pack one for others."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import phtrans_monai as api
+
+from .options import Bundle, Fold, Output
+
+commands = Typer()
+
+
+@commands.command()
+def export(
+    bundle: Bundle,
+    output: Output,
+    fold: Fold = None,
+    name: Annotated[str | None, Option(help="Of the exported folder and zip. By default the bundle's.")] = None,
+    url: Annotated[str | None, Option(help="Where that folder will be published, for large_files.yml.")] = None,
+) -> None:
+    """Write a self-contained bundle for the Model Zoo, with TorchScript, ONNX and a model card."""
+    api.export(bundle, output, fold, url, name)
+
+
+@commands.command()
+def import_weights(
+    file: Annotated[Path, Argument(help="A checkpoint from the authors' PHTrans or Swin-Unet code.")],
+    bundle: Bundle,
+    data: Annotated[Path | None, Option(help="The data it was trained on, for CT statistics.")] = None,
+) -> None:
+    """Convert a checkpoint into a bundle's weights, without running any code in it."""
+    api.import_weights(file, bundle, data)

@@ -1,0 +1,37 @@
+"""The command that segments scans."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import phtrans_monai as api
+
+from .options import Bundle, Device, Fold, Output, Settings, parse_settings
+
+commands = Typer()
+
+
+@commands.command()
+def predict(
+    bundle: Bundle,
+    inputs: Annotated[list[Path], Argument(help="Scans, or folders of scans.")],
+    output: Output,
+    fast: Annotated[bool, Option("--fast", help="Overlap the windows less, for a sliver of accuracy.")] = False,
+    mirror: Annotated[bool, Option("--mirror", help="Average over mirrored copies; up to 8 times slower.")] = False,
+    fold: Fold = None,
+    all_folds: Annotated[bool, Option("--all-folds", help="Average the bundle's folds.")] = False,
+    ensemble: Annotated[list[Path] | None, Option(help="Average with this bundle too. Repeatable.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write them, as NIfTI.")] = False,
+    volumes: Annotated[bool, Option("--volumes", help="Also write each label's volume to volumes.csv.")] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Also draw each mask over its scan.")] = False,
+    slicer: Annotated[bool, Option("--slicer", help="Also write 3D Slicer segmentations.")] = False,
+    redo: Annotated[bool, Option("--redo", help="Replace earlier masks, even those that are up to date.")] = False,
+    device: Device = None,
+    settings: Settings = None,
+) -> None:
+    """Segment scans. Each mask gets its scan's name, grid and header."""
+    flags = {"fast": fast, "mirror": mirror, "all_folds": all_folds, "ensemble": ensemble, "redo": redo}
+    flags |= {"probabilities": probabilities, "volumes": volumes, "overlay": overlay, "slicer": slicer}
+    given = {key: value for key, value in flags.items() if value}
+    api.predict(bundle, inputs, output, **{"fold": fold, "device": device, **given, **parse_settings(settings)})

@@ -1,0 +1,1 @@
+"""One module for each command. Their functions are also the Python API."""

@@ -1,0 +1,1 @@
+"""A stored model: its record, its weights, and the migrations between formats."""

@@ -1,0 +1,1 @@
+"""The table of config ids, how their values are resolved, and the hook into a running MONAI workflow."""
