@@ -1,151 +1,231 @@
 """A picture of label maps over their image."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from itertools import accumulate
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.ndimage import find_objects
+from PIL import ImageColor
+from scipy.ndimage import distance_transform_edt, find_objects
+
+from .colours import COLOURS, OTHER_COLOUR, PLAINLY_DISTINCT, colour_at
+from .painting import Size, intensity_window, outline, paint, shown_image, shown_labels
+from .views import View, choose_views
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-COLOURS = (
-    *("red", "lime", "dodgerblue", "yellow", "magenta", "darkorange", "cyan", "blueviolet", "hotpink", "forestgreen"),
-    *("blue", "khaki", "teal", "saddlebrown", "aquamarine", "maroon", "plum", "olive", "lightsalmon", "lightskyblue"),
-)
-OTHER_COLOUR = "lightsteelblue"  # for labels without a name, or beyond the colours
-OPACITY, OPACITY_ON_COLOUR = 0.4, 0.15
-MOST_PIXELS = 1200  # along a picture's side; a larger one is thinned out
-ROW_INCHES = 3.0
-SWATCH_INCHES, LETTER_INCHES = 0.7, 0.085  # what a legend needs for an entry, and for each letter of its name
+ERRORS = {"false positive": "#FF4A3D", "false negative": "#2E8BFF", "wrong label": "#FFE01F"}
+OPACITY, OPACITY_ON_COLOUR, OPACITY_OF_ERRORS = 0.25, 0.12, 0.6
+COLUMNS = 6  # of a montage
+DPI, POINTS, SMALL_POINTS = 100, 10, 8
+PANEL, SMALL_PANEL, GAP, LINE = 360, 190, 4, 24  # in pixels: a panel's longer side, the same in a montage, a text line
+SWATCH = 44  # what a legend needs for an entry, besides its name
+LEAST_NUMBERED = 60  # pixels that a label must cover to have its number written on it
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One painted view. `labels` are those that it shows, pixel for pixel."""
+
+    view: View
+    picture: np.ndarray
+    labels: np.ndarray | None
 
 
 def draw_overlay(
-    image: np.ndarray, masks: Mapping[str, np.ndarray], spacing: Sequence[float], names: Mapping[int, str]
+    image: np.ndarray | Mapping[str, np.ndarray],
+    masks: Mapping[str, np.ndarray],
+    spacing: Sequence[float],
+    names: Mapping[int, str],
+    *,
+    anatomical: bool = False,
+    errors: bool = False,
 ) -> "Figure":
-    """One row for each titled mask: the axial, coronal and sagittal planes that show the most labels.
+    """Draw each mask over the first channel, and the last mask over each further channel, zoomed to the labels.
 
-    The axes of a volume point superior, anterior and left, and `spacing` follows them. A single slice gives only its
-    own plane. A 2D mask belongs to a picture, which is drawn with its first row at the top and may have red, green
-    and blue on a last axis. Masks of one plane are drawn side by side.
+    Args:
+        image: One channel, or several by name, each of the masks' shape. A 2D one may have RGB on a last axis.
+        masks: Label maps by title. A volume's axes point superior, anterior and left; a picture's down and right.
+        spacing: The size of a voxel along each axis.
+        names: The name of each label value, for the legend.
+        anatomical: Whether those directions and millimetres really hold, so that sides and a scale may be marked.
+        errors: Whether to add a last mask of what the second, a prediction, gets wrong against the first, its truth.
     """
-    from matplotlib.figure import Figure
+    channels = dict(image) if isinstance(image, Mapping) else {"": image}
+    colours = {value: colour_at(index) for index, value in enumerate(sorted(filter(None, names)))}
+    is_one_row = len(masks) == len(channels) == 1
+    views = choose_views(list(masks.values()), spacing, most_slices=COLUMNS * (1 + is_one_row))
+    rows = _paint_rows(channels, masks, views, colours, errors)
 
-    position = _busiest_position(list(masks.values()))
-    cuts = _cuts(next(iter(masks.values())).shape, spacing, position)
-    views = [image[cut] for cut, _ in cuts]
-    rows = {title: [mask[cut] for cut, _ in cuts] for title, mask in masks.items()}
-    in_colour = views[0].ndim == 3
-    window = (views[0].min(), views[0].max()) if in_colour else _window(views, list(rows.values()))
-    shown = np.concatenate([plane.ravel() for planes in rows.values() for plane in planes])
-    colours = _colours(shown, names)
-
-    lines, repeats = (len(rows), 1) if len(cuts) > 1 else (1, len(rows))
-    widths = np.clip([ratio for _, ratio in cuts] * repeats, 0.5, 2.0)
-    figure = Figure(figsize=(ROW_INCHES * widths.sum(), ROW_INCHES * lines), facecolor="black")
-    figure.subplots_adjust(left=0, right=1, bottom=0, top=1, wspace=0.02, hspace=0.02)
-    panels = figure.subplots(lines, len(widths), squeeze=False, width_ratios=list(widths)).reshape(len(rows), -1)
-    for row, (title, planes) in zip(panels, rows.items(), strict=True):
-        for panel, view, plane, (_, ratio) in zip(row, views, planes, cuts, strict=True):
-            panel.imshow(_blend(view, window, plane, colours), extent=(0, ratio, 0, 1), interpolation="nearest")
-            if in_colour:
-                _outline(panel, plane, ratio, colours)
-            panel.set_axis_off()
-        box = {"facecolor": "black", "edgecolor": "none", "alpha": 0.6}
-        row[0].text(0.02, 0.97, title, color="white", va="top", bbox=box, transform=row[0].transAxes, parse_math=False)
-    legend = [(names[label], colour) for label, colour in colours.items()]
-    if np.isin(shown, [0, *colours], invert=True).any():
-        legend.append(("other", OTHER_COLOUR))
-    if legend:
-        _add_legend(figure, legend)
-    return figure
+    numbered = len(colours) > PLAINLY_DISTINCT
+    legend = _legend(rows, names, colours, numbered) + list(ERRORS.items()) * errors
+    layout = _Layout()
+    for place, (title, panels) in enumerate(rows):
+        layout.add_row(
+            title, panels, beside=len(views) == 1 and place % 3 > 0, anatomical=anatomical, numbered=numbered
+        )
+    layout.add_legend(legend)
+    return layout.figure()
 
 
-def _busiest_position(masks: Sequence[np.ndarray]) -> list[int]:
-    """On each axis, the slice that cuts the most labels, each weighted by how widely. Without labels, the middle."""
-    merits = [np.zeros(size) for size in masks[0].shape]
-    for mask in masks:
-        for label, box in enumerate(find_objects(mask), start=1):
-            if box:
-                inside = mask[box] == label
-                for axis, merit in enumerate(merits):
-                    areas = inside.sum(tuple(np.delete(range(mask.ndim), axis)))
-                    merit[box[axis]] += np.sqrt(areas / areas.max())
-    return [int(merit.argmax()) if merit.any() else len(merit) // 2 for merit in merits]
+def _paint_rows(
+    channels: Mapping[str, np.ndarray],
+    masks: Mapping[str, np.ndarray],
+    views: Sequence[View],
+    colours: Mapping[int, str],
+    errors: bool,
+) -> list[tuple[str, list[Panel]]]:
+    """Each row's title and panels."""
+    sizes = _sizes(views)
+    planes = {title: [mask[view.index] for view in views] for title, mask in masks.items()}
+    labelled = [np.any(in_view, axis=0) for in_view in zip(*planes.values(), strict=True)]
+    shown = {title: list(map(shown_labels, row, sizes)) for title, row in planes.items()}
+    layers: list[tuple[str, list[np.ndarray] | None]] = [*shown.items(), *[("errors", None)] * errors]
+
+    rows = []
+    for number, (channel, image) in enumerate(channels.items()):
+        slices = [image[view.index] for view in views]
+        window = intensity_window(slices, labelled)
+        opacity = OPACITY_ON_COLOUR if slices[0].ndim == 3 else OPACITY
+        for title, labels in layers[-1:] if number else layers:
+            panels = []
+            for index, view in enumerate(views):
+                picture = shown_image(slices[index], window, sizes[index])
+                if labels is None:
+                    _paint_errors(picture, *(row[index] for row in shown.values()))
+                else:
+                    paint(picture, labels[index], colours, opacity)
+                panels.append(Panel(view, picture, labels and labels[index]))
+            rows.append((f"{title}  ·  {channel}" if len(channels) > 1 else title, panels))
+    return rows
 
 
-def _cuts(shape: Sequence[int], spacing: Sequence[float], position: Sequence[int]) -> list[tuple[tuple, float]]:
-    """For each plane, the index that takes it from an array, and its width over its height in millimetres.
-
-    The head or the front comes to the top, the patient's left to the right, and a profile faces left.
-    """
-    size = np.multiply(shape, spacing)
-    if len(shape) == 2:
-        step = 1 + max(shape) // MOST_PIXELS
-        return [(np.s_[::step, ::step], size[1] / size[0])]
-    z, y, x = position
-    cuts: list[tuple[tuple, float]] = [
-        (np.s_[z, ::-1, :], size[2] / size[1]),
-        (np.s_[::-1, y, :], size[2] / size[0]),
-        (np.s_[::-1, ::-1, x], size[1] / size[0]),
-    ]
-    return [cuts[shape.index(1)]] if 1 in shape else cuts
+def _paint_errors(picture: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> None:
+    """The three kinds of `ERRORS`, with the truth traced faintly in white."""
+    edge = outline(true)
+    picture[edge] = picture[edge] // 2 + 127
+    kinds = np.select([true == predicted, true == 0, predicted == 0], [0, 1, 2], default=3)
+    paint(picture, kinds, dict(enumerate(ERRORS.values(), start=1)), OPACITY_OF_ERRORS)
 
 
-def _window(greys: Sequence[np.ndarray], rows: Sequence[Sequence[np.ndarray]]) -> tuple[float, float]:
-    """The usual range of intensities around the labels. Quartiles keep air and bone from flattening soft tissue."""
-    near = []
-    for grey, *planes in zip(greys, *rows, strict=True):
-        boxes = find_objects(np.any(planes, axis=0).astype(np.uint8))
-        near += [grey[tuple(slice(max(side.start - 8, 0), side.stop + 8) for side in box)].ravel() for box in boxes]
-    values = np.concatenate(near or [grey.ravel() for grey in greys])
-    least, lower, upper, most = np.percentile(np.nan_to_num(values), [0.5, 25, 75, 99.5])
-    spread = upper - lower or np.inf
-    return max(least, lower - spread / 2), min(most, upper + 2 * spread)
+def _sizes(views: Sequence[View]) -> list[Size]:
+    """Each view's size in pixels, all at one scale."""
+    longest = max(max(view.width, view.height) for view in views)
+    scale = (PANEL if len(views) <= 3 else SMALL_PANEL) / longest
+    return [(max(1, round(scale * view.width)), max(1, round(scale * view.height))) for view in views]
 
 
-def _colours(shown: np.ndarray, names: Mapping[int, str]) -> dict[int, str]:
-    """A colour for each named label or, where they outnumber the colours, for the largest in view."""
-    labels = [label for label in names if label]
-    if len(labels) > len(COLOURS):
-        labels.sort(key=lambda label: -np.count_nonzero(shown == label))
-    return dict(zip(sorted(labels[: len(COLOURS)]), COLOURS, strict=False))
+def _legend(
+    rows: Sequence[tuple[str, Sequence[Panel]]], names: Mapping[int, str], colours: Mapping[int, str], numbered: bool
+) -> list[tuple[str, str]]:
+    """Names with their colours. Where labels outnumber the colours, only those in view are listed."""
+    planes = [panel.labels for _, panels in rows for panel in panels if panel.labels is not None]
+    in_view = {value for plane in planes for value in np.unique(plane[plane > 0])}
+    listed = [value for value in colours if value in in_view or len(colours) <= len(COLOURS)]
+    entries = [(f"{value}  {names[value]}" if numbered else names[value], colours[value]) for value in listed]
+    return entries + [("other", OTHER_COLOUR)] * bool(in_view - colours.keys())
 
 
-def _blend(view: np.ndarray, window: tuple[float, float], plane: np.ndarray, colours: Mapping[int, str]) -> np.ndarray:
-    """An RGB picture, (rows, columns, 3), of a grey or coloured plane under translucent labels."""
-    from matplotlib.colors import to_rgb
+class _Layout:
+    """Pictures and texts at places in pixels, from the top left. As one image they draw far faster than subplots."""
 
-    picture = np.atleast_3d(np.interp(np.nan_to_num(view), window, (0, 255))) * np.ones(3)
-    opacity = OPACITY if view.ndim == 2 else OPACITY_ON_COLOUR
-    for label in np.unique(plane[plane != 0]):
-        inside, colour = plane == label, 255 * np.array(to_rgb(colours.get(label, OTHER_COLOUR)))
-        picture[inside] += opacity * (colour - picture[inside])
-    return picture.astype(np.uint8)
+    def __init__(self) -> None:
+        self.pictures: list[tuple[int, int, np.ndarray]] = []
+        self.texts: list[tuple[float, float, str, dict[str, Any]]] = []
+        self.width = self.height = self.row_top = self.row_end = 0
+
+    def add_row(self, title: str, panels: Sequence[Panel], *, beside: bool, anatomical: bool, numbered: bool) -> None:
+        """A title above its panels, which wrap. The row goes below everything, or `beside` the one before."""
+        left, self.row_top = (self.row_end, self.row_top) if beside else (0, self.height)
+        self._write(left + GAP, self.row_top + LINE / 2 + 1, title, ha="left", weight="bold")
+        self.width = max(self.width, left + 2 * GAP + _text_width(title, weight="bold"))
+        top = self.row_top + LINE
+        columns = ceil(len(panels) / ceil(len(panels) / COLUMNS))  # ten wrap as five and five
+        for first in range(0, len(panels), columns):
+            line = panels[first : first + columns]
+            height = max(len(panel.picture) for panel in line)
+            *starts, self.row_end = accumulate((panel.picture.shape[1] + GAP for panel in line), initial=left)
+            for x, panel in zip(starts, line, strict=True):
+                y, is_first = top + (height - len(panel.picture)) // 2, panel is panels[0]
+                self._place(x, y, panel.picture)
+                self._write(x + GAP, y + 11, panel.view.caption, ha="left", size=SMALL_POINTS, on_picture=True)
+                if anatomical and (is_first or not panel.view.caption):
+                    self._mark_sides(x, y, panel)
+                if anatomical and is_first:
+                    self._mark_scale(x, y, panel)
+                if numbered and panel.labels is not None:
+                    self._number_labels(x, y, panel.labels)
+            top += height + GAP
+
+    def add_legend(self, entries: Sequence[tuple[str, str]]) -> None:
+        """Swatches and names that flow from left to right below everything."""
+        x, y, width = 0, self.height + GAP, self.width
+        for name, colour in entries:
+            length = SWATCH + _text_width(name)
+            if x and x + length > width:
+                x, y = 0, y + LINE
+            self._place(x + GAP, y + 5, np.full((14, 14, 3), ImageColor.getrgb(colour), np.uint8))
+            self._write(x + 24, y + LINE / 2 + 1, name, ha="left")
+            x += length
+            self.width, self.height = max(self.width, x), y + LINE + GAP
+
+    def figure(self) -> "Figure":
+        from matplotlib.figure import Figure
+
+        canvas = np.zeros((self.height, self.width, 3), np.uint8)
+        for x, y, picture in self.pictures:
+            canvas[y : y + len(picture), x : x + picture.shape[1]] = picture
+        figure = Figure(figsize=(self.width / DPI, self.height / DPI), dpi=DPI, facecolor="black")
+        axes = figure.add_axes((0, 0, 1, 1))
+        axes.set_axis_off()
+        axes.imshow(canvas, interpolation="nearest")
+        for left, middle, text, style in self.texts:
+            axes.text(left, middle, text, color="white", va="center", parse_math=False, **style)
+        return figure
+
+    def _place(self, x: int, y: int, picture: np.ndarray) -> None:
+        self.pictures.append((x, y, picture))
+        self.width, self.height = max(self.width, x + picture.shape[1]), max(self.height, y + len(picture))
+
+    def _write(self, x: float, y: float, text: str, *, on_picture: bool = False, **style: Any) -> None:
+        from matplotlib.patheffects import withStroke
+
+        halo = [withStroke(linewidth=2, foreground="black")] * on_picture
+        if text:
+            self.texts.append((x, y, text, {"ha": "center", "size": POINTS, "path_effects": halo} | style))
+
+    def _mark_sides(self, x: int, y: int, panel: Panel) -> None:
+        height, width, _ = panel.picture.shape
+        for side, place in zip(panel.view.sides, (x + 9, x + width - 10), strict=False):
+            self._write(place, y + height / 2, side, on_picture=True)
+
+    def _mark_scale(self, x: int, y: int, panel: Panel) -> None:
+        """A bar of 1, 2 or 5 times a power of ten, at most a third as wide as the panel."""
+        height, width, _ = panel.picture.shape
+        room = panel.view.width / 3
+        power = 10 ** np.floor(np.log10(room))
+        length = max(factor * power for factor in (1, 2, 5) if factor == 1 or factor * power <= room)
+        if height > 2 * LINE:
+            self._place(x + 6, y + height - 8, np.full((2, round(length / panel.view.width * width), 3), 255, np.uint8))
+            self._write(x + 6, y + height - 18, f"{length:g} mm", ha="left", size=SMALL_POINTS, on_picture=True)
+
+    def _number_labels(self, x: int, y: int, labels: np.ndarray) -> None:
+        """Write each label's value at its deepest point."""
+        for value, box in enumerate(find_objects(labels), start=1):
+            if box and np.count_nonzero(inside := labels[box] == value) >= LEAST_NUMBERED:
+                depth = distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+                row, column = np.unravel_index(depth.argmax(), depth.shape)
+                place = x + box[1].start + int(column), y + box[0].start + int(row)
+                self._write(*place, str(value), size=SMALL_POINTS, on_picture=True)
 
 
-def _outline(panel: "Axes", plane: np.ndarray, ratio: float, colours: Mapping[int, str]) -> None:
-    """Trace each label in its colour with a white edge, since a tint alone is lost on tissue of that colour."""
-    x, y = ((np.arange(-1, length + 1) + 0.5) / length for length in plane.shape[::-1])
-    for label, colour in colours.items():
-        if (inside := np.pad(plane == label, 1)).any():
-            for ink, width in (("white", 2.5), (colour, 1.25)):
-                panel.contour(ratio * x, 1 - y, inside, [0.5], colors=ink, linewidths=width)
-    panel.set(xlim=(0, ratio), ylim=(0, 1))
+def _text_width(text: str, weight: str = "normal") -> int:
+    """How many pixels a line of text takes."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
 
-
-def _add_legend(figure: "Figure", entries: Sequence[tuple[str, str]]) -> None:
-    """Grow the figure downwards by a legend of (name, colour) entries."""
-    from matplotlib.patches import Patch
-
-    width, height = figure.get_size_inches()
-    columns = max(1, int(width / (SWATCH_INCHES + LETTER_INCHES * max(len(name) for name, _ in entries))))
-    extra = 0.2 + 0.22 * np.ceil(len(entries) / columns)
-    figure.set_figheight(height + extra)
-    figure.subplots_adjust(bottom=extra / (height + extra))
-    handles = [Patch(color=colour) for _, colour in entries]
-    legend = figure.legend(handles, [" "] * len(handles), loc="lower center", ncols=columns, frameon=False)
-    # Named afterwards, because matplotlib would drop an entry that starts with an underscore.
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=name, color="white", parse_math=False)
+    points, _, _ = text_to_path.get_text_width_height_descent(text, FontProperties(size=POINTS, weight=weight), False)
+    return ceil(points * DPI / 72)

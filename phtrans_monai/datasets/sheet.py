@@ -15,17 +15,16 @@ from ..images.geometry import Volume
 from .cases import Case
 
 MOST_CASES = 24
-DPI = 70
-WIDTH, TILE = 2400, (790, 400)  # pixels of the sheet, and the most for one case
+WIDTH, TILE = 2400, (790, 800)  # pixels of the sheet, and the most for one case
 LONGEST = 512  # voxels drawn along an axis
 
 _drawing = Lock()  # matplotlib's fonts are not safe to share between threads
 
 
-def draw_sheet(cases: Sequence[Case], names: Mapping[int, str], path: Path) -> int:
-    """Draw cases from all through the list, and return how many."""
+def draw_sheet(cases: Sequence[Case], names: Mapping[int, str], path: Path, *, channels: Sequence[str] = ()) -> int:
+    """Draw cases from all through the list into one PNG, and return how many. `channels` names the images' channels."""
     chosen = [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), MOST_CASES), dtype=int)]
-    tiles = in_parallel(lambda case: _tile(case, names), chosen, "Drawing")
+    tiles = in_parallel(lambda case: _tile(case, names, channels), chosen, "Drawing")
     width, height = np.max([tile.size for tile in tiles], axis=0) + 8
     columns = min(len(tiles), max(1, WIDTH // width))
     sheet = Image.new("RGB", (columns * width, -(-len(tiles) // columns) * height), "dimgrey")
@@ -36,13 +35,13 @@ def draw_sheet(cases: Sequence[Case], names: Mapping[int, str], path: Path) -> i
     return len(tiles)
 
 
-def _tile(case: Case, names: Mapping[int, str]) -> Image.Image:
+def _tile(case: Case, names: Mapping[int, str], channels: Sequence[str]) -> Image.Image:
     image, labels = map(_thinned, case.read())
     with _drawing:
-        figure = draw_labels(image, {case.id: labels}, names)
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, bbox_inches="tight")
+        figure = draw_labels(image, {case.id: labels}, names, channels=channels)
+        figure.savefig(buffer := io.BytesIO(), format="png")
     tile = Image.open(buffer)
-    tile.thumbnail(TILE)
+    tile.thumbnail(TILE, Image.Resampling.LANCZOS)
     return tile
 
 
