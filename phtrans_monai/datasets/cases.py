@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
@@ -13,8 +14,10 @@ from unicodedata import normalize
 from ..base.errors import UserError
 from ..base.progress import listing
 from ..images.dicom import is_dicom, is_series
-from ..images.files import is_picture, is_scan, read_grid, read_image, read_labels_on, split_ending
-from ..images.geometry import Volume
+from ..images.files import is_picture, is_scan, read_grid, read_image, split_ending
+from ..images.geometry import Grid, Volume
+from ..images.masks import Mask, read_masks
+from .facts import Facts, digest_of, measure
 
 Role = Literal["train", "validation", "test", "unused"]
 
@@ -26,11 +29,25 @@ BCV_START = re.compile(r"^(img|label)(?=\d+$)")
 
 @dataclass(frozen=True)
 class Case:
+    """A scan, as one file for each channel or one for all, and its labels."""
+
     id: str
     images: tuple[Path, ...]
     label: Path
     role: Role = "train"
     group: str = ""  # its patient or video, where the name does not tell
+    masks: tuple[Mask, ...] | None = None  # what the label map is made from, unless that is `label` as it stands
+    measured: Facts | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def facts(self) -> Facts:
+        """What `validate_dataset` has found or, for a case that has not been through it, what is measured now."""
+        return self.measured or measure(self)
+
+    @property
+    def content(self) -> str:
+        """A digest of the image and the labels, wherever their files lie."""
+        return digest_of([self.facts.image_digest, self.facts.label_digest])
 
     @property
     def patient(self) -> str:
@@ -38,12 +55,21 @@ class Case:
         return self.group or PART.sub("", self.id)
 
     def read(self) -> tuple[Volume, Volume]:
-        """The image, and the labels on its grid."""
+        """Read the image, and the labels on its grid."""
         image = read_image(self.images)
-        return image, read_labels_on(self.label, image.grid, self.images[0])
+        return image, self.read_labels(image.grid)
+
+    def read_labels(self, grid: Grid) -> Volume:
+        """Read the label map on the `grid` of the image."""
+        masks = [Mask(self.label)] if self.masks is None else self.masks
+        return read_masks(masks, grid, self.images[0] if self.images else self.label)
 
     def as_sample(self) -> dict[str, object]:
-        return {"image": [str(path) for path in self.images], "label": str(self.label)}
+        """Return the case as an item of a MONAI data set. A validated case also gives its "content"."""
+        sample: dict[str, object] = {"image": [str(path) for path in self.images], "label": str(self.label)}
+        if self.masks is not None:
+            sample["masks"] = [(str(path), values) for path, values in self.masks]
+        return sample | {"content": self.content} if self.measured else sample
 
 
 @dataclass(frozen=True)
@@ -60,12 +86,18 @@ class DataSet:
     regions: list[list[int]] | None = None
     ignore: int | None = None  # the label value of voxels that nobody labelled
     faults: Sequence[str] = ()  # of the layout, such as a file without its partner
+    licence: str = ""
+    reference: str = ""
 
     def having(self, *roles: Role) -> list[Case]:
         return [case for case in self.cases if case.role in roles]
 
     def digest(self) -> str:
-        """Tells one set of training cases from another, by names and shapes, wherever the files lie."""
+        """Tell one set of training cases from another by their content, whatever their files are called."""
+        return digest_of(sorted(case.content for case in self.having("train")))
+
+    def names_digest(self) -> str:
+        """Return the digest that records of format 1 hold, which goes by names and shapes."""
         cases = sorted(self.having("train"), key=lambda case: case.id)
         facts = [case.id for case in cases], [read_grid(case.images[0]).shape for case in cases[:5]]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..base.errors import UserError
 from ..base.progress import say
 from .cases import DataSet, named
-from .facts import gather
+from .facts import gather_facts
 from .findings import Finding, Measured, findings
 from .layouts import survey
 from .sheet import draw_sheet
@@ -43,14 +43,19 @@ def check(
     say("Nothing blocks training.")
 
 
-def validate_dataset(dataset: DataSet, cache_dir: Path | None = None) -> None:
-    """The same checks without the picture. Files that were sound are not read again while `cache_dir` knows them."""
-    _report(findings(dataset, _measured(dataset, cache_dir)), MOST_TOLD)
+def validate_dataset(dataset: DataSet, cache_dir: Path | None = None) -> DataSet:
+    """Run every check, and return the data set with the facts of each case. Raise if a problem blocks training.
+
+    Files that were sound are not read again while `cache_dir` knows them.
+    """
+    facts = dict(measured := _measured(dataset, cache_dir))
+    _report(findings(dataset, measured), MOST_TOLD)
+    return replace(dataset, cases=[replace(case, measured=facts.get(case)) for case in dataset.cases])
 
 
 def _measured(dataset: DataSet, cache_dir: Path | None) -> Measured:
     cases = dataset.having("train", "validation", "test")
-    return list(zip(cases, gather(cases, cache_dir), strict=True))
+    return list(zip(cases, gather_facts(cases, cache_dir), strict=True))
 
 
 def _report(found: Sequence[Finding], most: int) -> None:

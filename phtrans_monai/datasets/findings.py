@@ -124,7 +124,7 @@ def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
 def _copies(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     alike = defaultdict(list)
     for case, facts in measured:
-        alike[facts.digest].append(case)
+        alike[facts.voxel_digest].append(case)
     blank = [case.images[0] for case in alike.pop("", []) if dataset.layout != SYNAPSE]
     yield from _about(blank, "These images are blank. Export them again, or move them away.")
     leaks: list[str] = []

@@ -145,7 +145,11 @@ def _description(path: Path) -> dict[str, Any]:
     names = {value: names[value] for value in (names if regions else sorted(names)) if value}
     if ignore is not None and (ignore <= 0 or ignore in names):
         raise UserError(f"In {path}, the ignore label is {ignore}. Give it a value above 0 that no other label has.")
-    return {"label_names": names, "modalities": modalities, "regions": regions, "ignore": ignore}
+    credit = {
+        "licence": str(description.get("licence") or description.get("license") or ""),
+        "reference": str(description.get("reference") or ""),
+    }
+    return {"label_names": names, "modalities": modalities, "regions": regions, "ignore": ignore, **credit}
 
 
 def _without_ignore(labels: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
