@@ -68,6 +68,8 @@ from .transforms.augment_intensity import RandShadingd as RandShadingd
 from .transforms.augment_space import RandSpatiald as RandSpatiald
 from .transforms.focus import Claheed as Claheed
 from .transforms.focus import CropAroundd as CropAroundd
+from .transforms.intensity import CompressOutliersd as CompressOutliersd
+from .transforms.intensity import RequireHounsfieldd as RequireHounsfieldd
 from .transforms.polar import Polard as Polard
 from .transforms.preprocessing import CropNonzerod as CropNonzerod
 from .transforms.preprocessing import LoadImaged as LoadImaged

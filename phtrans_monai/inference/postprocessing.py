@@ -1,76 +1,117 @@
 """The steps from logits to labels, as MONAI dictionary transforms on "pred". Labels have a channel for each frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import torch
-from monai.data import MetaTensor
+from monai.config import KeysCollection
+from torch import Tensor
 
-from ..images.geometry import Grid, Volume
-from ..transforms.preprocessing import Sample, Step, as_volume, load
+from ..base.errors import UserError
+from ..images.geometry import Volume
+from ..transforms.preprocessing import load
 from ..transforms.restore import Prediction, likeliest, mean_probabilities, restore
+from ..transforms.steps import INVERTED, Sample, Step, as_tensor, grid_of, loaded_grid
 from .components import keep_largest, solid_regions
+from .confidence import sample_probabilities
+
+Model = Callable[[Volume], Prediction]
 
 
 @dataclass
 class Restored(Step):
-    """Turn logits on the grid of "image" into label `values` on the grid that the scan was loaded with.
+    """Turn logits on the network's grid into labels on the grid that the scan was loaded with.
+
+    It does the work of MONAI's `Invertd` and `AsDiscreted`, without ever holding classes × volume in memory.
 
     Args:
-        ensemble: Further models, each a function from the scan to its logits. All probabilities are averaged.
+        values: The label value of each class, background first.
+        ensemble: Further models, each a function from the scan to its logits. All probabilities are averaged. A sample
+            of each model's own is left under "votes", as a list for each frame.
         probabilities: Keep them too, under "probabilities": an array of (outputs, *grid) for each frame.
+        image_key: The preprocessed image from which the logits were made.
     """
 
     values: Sequence[int]
-    ensemble: Sequence[Callable[[Volume], Prediction]] = ()
+    ensemble: Sequence[Model] = ()
     probabilities: bool = False
+    image_key: str = field(default="image", kw_only=True)
+    keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        image, logits = data["image"], data["pred"].as_subclass(torch.Tensor)
-        scan = Grid(tuple(map(int, image.meta["spatial_shape"])), np.asarray(image.meta["original_affine"]))
-        frames = [(frame, image.affine.numpy()) for frame in (logits if logits.ndim == 5 else [logits])]
+        for key in self.present(data):
+            data = self._restored(data, key)
+        return data
+
+    def _restored(self, data: Sample, key: str) -> Sample:
+        if INVERTED in getattr(data[key], "meta", ()):
+            raise UserError("`Restored` undoes the preprocessing itself. Remove either it or `Invertd`.")
+        image = data[self.image_key]
+        scan, grid = loaded_grid(image), grid_of(image)
+        frames = [(logits, grid.affine) for logits in frames_of(data[key])]
         sources = np.split(load(data["source"]).data, len(frames)) if self.ensemble else []
+        votes: list[list[np.ndarray]] = [[] for _ in frames]
 
-        def mean(index: int) -> np.ndarray:
-            others = [partial(model, Volume(sources[index], scan.affine)) for model in self.ensemble]
-            return mean_probabilities([lambda: frames[index], *others], scan, len(self.values))
+        def consult(model: Model, frame: int) -> Prediction:
+            prediction = model(Volume(sources[frame], scan.affine))
+            votes[frame].append(sample_probabilities(prediction, grid, len(self.values)))
+            return prediction
 
-        maps = [mean(index) for index in range(len(frames))] if self.ensemble or self.probabilities else []
+        def mean(frame: int) -> np.ndarray:
+            others = [partial(consult, model, frame) for model in self.ensemble]
+            return mean_probabilities([lambda: frames[frame], *others], scan, len(self.values))
+
+        maps = [mean(frame) for frame in range(len(frames))] if self.ensemble or self.probabilities else []
         if self.ensemble:
             labels = [likeliest(frame, self.values) for frame in maps]
         else:  # from the logits, so that asking for probabilities cannot turn a tie
             labels = [restore(*frame, scan, self.values) for frame in frames]
-        return _labelled({**data, "probabilities": maps}, labels, scan.affine)
+        restored = as_tensor(Volume(_stacked(labels), scan.affine), image.meta)
+        return {**data, key: restored, "probabilities": maps, "votes": votes}
 
 
 @dataclass
 class KeepLargestd(Step):
-    """Keep the largest component of each group of label values."""
+    """Remove all but the largest connected component of some structures.
+
+    Args:
+        groups: For each structure, its label values.
+    """
 
     groups: Sequence[Sequence[int]] | None
+    keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        return _changed(data, partial(keep_largest, groups=self.groups)) if self.groups else data
+        return self.change(data, _frame_by_frame(partial(keep_largest, groups=self.groups))) if self.groups else data
 
 
 @dataclass
 class SolidRegionsd(Step):
-    """Keep the largest component of each of a picture's `regions`, and fill its holes."""
+    """Keep the largest component of each of a picture's regions, and fill its holes.
+
+    Args:
+        values: The label value of each class, background first.
+        regions: For each label, outermost first, the values that it covers.
+    """
 
     values: Sequence[int]
     regions: Sequence[Sequence[int]]
+    keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        return _changed(data, partial(solid_regions, values=self.values[1:], regions=self.regions))
+        return self.change(data, _frame_by_frame(partial(solid_regions, values=self.values[1:], regions=self.regions)))
 
 
-def _changed(data: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:
-    labels = as_volume(data["pred"])
-    return _labelled(data, [change(frame) for frame in labels.data], labels.affine)
+def frames_of(logits: Tensor) -> Tensor:
+    """Return the logits of a scan or of a series of frames as (frames, classes, *grid)."""
+    plain = logits.as_subclass(Tensor)
+    return plain if plain.ndim == 5 else plain[None]
 
 
-def _labelled(data: Sample, frames: Sequence[np.ndarray], affine: np.ndarray) -> Sample:
-    labels = np.stack(frames) if len(frames) > 1 else frames[0][None]
-    return {**data, "pred": MetaTensor(torch.from_numpy(labels), torch.from_numpy(affine))}
+def _frame_by_frame(change: Callable[[np.ndarray], np.ndarray]) -> Callable[[Volume], Volume]:
+    return lambda labels: Volume(_stacked([change(frame) for frame in labels.data]), labels.affine)
+
+
+def _stacked(frames: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack(frames) if len(frames) > 1 else frames[0][None]

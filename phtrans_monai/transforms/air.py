@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..images.geometry import Box, Volume, bounding_box
-from .preprocessing import Sample, Step, as_volume, change_both
+from .steps import Sample, Step
 
 TISSUE = -500  # HU
 STEP = 3.0  # mm between the samples that find the body. What is under three of them wide, like the table, is left out.
@@ -19,7 +19,12 @@ MARGIN = 15.0  # mm
 class CropAird(Step):
     """Crop a scan to the box around the body, but to no less than `patch_size` at `spacing`.
 
-    It needs `labels_in_body` in every channel's `intensity`. Scans with labels and axes without a spacing stay whole.
+    Scans with labels and axes without a spacing stay whole.
+
+    Args:
+        intensity: A rule for each channel. Nothing is cropped unless every rule has `labels_in_body`.
+        patch_size: The network's window, in voxels.
+        spacing: The spacing that the scan will be resampled to, in mm.
     """
 
     intensity: Sequence[Mapping[str, Any]]
@@ -27,17 +32,17 @@ class CropAird(Step):
     spacing: Sequence[float | None]
 
     def __call__(self, data: Sample) -> Sample:
-        if "label" in data or not all(rule.get("labels_in_body") for rule in self.intensity):
+        if len(self.present(data)) > 1 or not all(rule.get("labels_in_body") for rule in self.intensity):
             return data
-        image = as_volume(data["image"])
+        image = self.image(data)
         axes = zip([1, *self.patch_size][-3:], self.spacing, image.grid.spacing, image.grid.shape, strict=True)
         least = [round(size * new / old) if new else length for size, new, old, length in axes]
         box = tuple(map(_widened, body_box(image, MARGIN), least, image.grid.shape))
-        return change_both(data, lambda volume: volume.cropped(box))
+        return self.change(data, lambda volume: volume.cropped(box))
 
 
 def body_box(image: Volume, margin: float) -> Box:
-    """The box around all tissue and `margin` mm more, in a scan whose first axis runs across slices."""
+    """Return the box around all tissue and `margin` mm more, in a scan whose first axis runs across slices."""
     spacing = image.grid.spacing
     steps = np.maximum(1, STEP // spacing).astype(int)
     tissue = (image.data[:, :: steps[0], :: steps[1], :: steps[2]] > TISSUE).any(axis=0)

@@ -1,45 +1,43 @@
-"""The steps from files to the network's grid, as MONAI dictionary transforms.
-
-Each acts on "image" and, when there is one, on "label". Both are MetaTensors of shape (channels, *grid) whose affine
-stays true, so that the way back can be worked out from the affine alone.
-"""
+"""The steps from files to the network's grid, as MONAI dictionary transforms. `Step` describes their `keys`."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform
 from monai.utils import ensure_tuple
 from torch.nn import functional
 
 from ..base.errors import UserError
 from ..base.progress import listing
-from ..images.files import LARGEST_LABEL, is_picture, read_image, read_labels_on
+from ..images.files import LARGEST_LABEL, is_picture, read_image
 from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, format_shape, nonzero_box
+from ..images.intensity import percentiles
+from ..images.masks import read_sample_labels
+from .hosts import from_host
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
-
-Sample = Mapping[str, Any]
-
-
-class Step(MapTransform):
-    """A dictionary transform with fixed keys. MONAI Deploy passes dictionaries only to a `MapTransform`."""
-
-    keys = ("image",)
+from .steps import Sample, Step, as_loaded, as_tensor, as_volume, grid_of
 
 
 @dataclass
 class LoadImaged(Step):
-    """Read "image" (a path, one for each channel, or a Volume) and "label", whose `values` become classes 0, 1, 2, …
+    """Read the first of `keys` as the scan, and the others as its label maps.
 
-    Label values in `as_background` become class 0, and the value `ignore` becomes the class `IGNORED`. For a model of
-    one channel, the frames of a 4D scan pass through preprocessing as channels, and "is_series" is set.
+    The scan is a path, a path for each channel, or a Volume, and stays in the sample as "source". For a model of one
+    channel, the frames of a 4D scan pass through preprocessing as channels, and "is_series" is set.
+
+    Args:
+        channels: The number of channels that the model takes.
+        values: The label values that become the classes 0, 1, 2, …
+        as_background: Further label values that become class 0.
+        ignore: The label value of voxels that nobody labelled, which becomes the class `IGNORED`.
     """
 
     channels: int
@@ -48,22 +46,24 @@ class LoadImaged(Step):
     ignore: int | None = None
 
     def __call__(self, data: Sample) -> Sample:
-        given = data["image"]
-        source = given if isinstance(given, Volume) else [Path(path) for path in ensure_tuple(given)]
+        image_key, *label_keys = self.present(data)
+        source = _source(data[image_key])
         image, name = load(source), Path("The image") if isinstance(source, Volume) else source[0]
-        is_series = self.channels == 1 < len(image.data) and "label" not in data and not is_picture(name)
+        is_series = self.channels == 1 < len(image.data) and not label_keys and not is_picture(name)
         if len(image.data) != self.channels and not is_series:
             raise UserError(
                 f"{name} has {len(image.data)} channel(s) or frame(s), but the model takes {self.channels}. "
                 "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and labelled frames as one file each."
             )
-        loaded = {"image": _loaded(image, name), "source": source, "is_series": is_series}
-        if "label" in data:
-            labels = read_labels_on(path := Path(data["label"]), image.grid, name)
-            loaded["label"] = _loaded(Volume(self._classes(labels.data, path), labels.affine), name)
+        loaded = {image_key: as_loaded(image, name), "source": source, "is_series": is_series}
+        for key in label_keys:
+            labels = read_sample_labels(data if key == "label" else {"label": data[key]}, image.grid, name)
+            loaded[key] = as_loaded(Volume(self._classes(labels.data, data[key]), labels.affine), name)
+        if not label_keys:
+            loaded["percentiles"] = [percentiles(channel) for channel in image.data]
         return {**data, **loaded}
 
-    def _classes(self, labels: np.ndarray, path: Path) -> np.ndarray:
+    def _classes(self, labels: np.ndarray, path: object) -> np.ndarray:
         table = np.full(LARGEST_LABEL + 1, IGNORED, np.uint8)
         table[list(self.as_background)] = 0
         table[list(self.values)] = range(len(self.values))
@@ -81,31 +81,43 @@ class LoadImaged(Step):
 
 @dataclass
 class Reorientd(Step):
-    """Turn the axes to point to `axes`; see `Volume.oriented`."""
+    """Flip and permute the axes into a standard order. An image that a host application loaded enters here.
+
+    Args:
+        axes: Where the axes point to, such as "SAL" for superior, anterior and left.
+        coarsest_first: Move the slice axis of a thick stack to the front, whichever way it points.
+    """
 
     axes: str
     coarsest_first: bool = False
 
     def __call__(self, data: Sample) -> Sample:
-        data = {**data, "image": _from_host(data["image"])}
-        return change_both(data, lambda volume: volume.oriented(self.axes, self.coarsest_first))
+        keys = self.present(data)
+        loaded = {key: from_host(data[key]) for key in keys}
+        # Without this item, `Invertd` passes over logits that are a plain tensor.
+        traces: dict[str, list] = {self.trace_key(keys[0]): []}
+        return self.change({**data, **loaded, **traces}, lambda volume: volume.oriented(self.axes, self.coarsest_first))
 
 
 @dataclass
 class CropNonzerod(Step):
-    """Cut away the margin in which every channel is zero."""
+    """Cut away the margin in which every channel of the image is zero."""
 
     def __call__(self, data: Sample) -> Sample:
-        box = nonzero_box(as_volume(data["image"]))
-        return change_both(data, lambda volume: volume.cropped(box))
+        box = nonzero_box(self.image(data))
+        return self.change(data, lambda volume: volume.cropped(box))
 
 
 @dataclass
 class Resampled(Step):
-    """Resize to `spacing` in mm or, on axes where it is given, to `size`. An axis with neither stays as it is.
+    """Resize images by a cubic spline, and label maps by a linear one. Across thick slices both take the nearest slice.
 
-    Images take a cubic spline and labels a linear one. Across thick slices both take the nearest slice. With
-    `antialias`, slices are low-pass filtered as they shrink, which photographs need.
+    "label" and any item of whole-numbered type count as label maps. An axis without a spacing or a size stays as it is.
+
+    Args:
+        spacing: The new spacing of each axis, in mm.
+        size: The new length of each axis, which takes the place of its spacing.
+        antialias: Low-pass filter the slices as they shrink, which photographs need.
     """
 
     spacing: Sequence[float | None] = (None, None, None)
@@ -113,58 +125,53 @@ class Resampled(Step):
     antialias: bool = False
 
     def __call__(self, data: Sample) -> Sample:
-        source = grid_of(data["image"])
+        return {**data, **{key: self.updated(data[key], self._resized(data[key], key)) for key in self.present(data)}}
+
+    def _resized(self, tensor: MetaTensor, key: str) -> Volume:
+        source, target, array = grid_of(tensor), self._target(tensor), tensor.as_tensor()
+        if key == "label" or not array.is_floating_point():
+            orders, maps = spline_orders(1, source, target), array.int() if array.is_floating_point() else array
+            return Volume(np.stack([resize_labels(each, target.shape, orders) for each in maps.numpy()]), target.affine)
+        if self.antialias:
+            array = functional.interpolate(array, target.shape[1:], mode="bicubic", antialias=True)
+        return Volume(resize_image(array, target.shape, spline_orders(3, source, target)).numpy(), target.affine)
+
+    def _target(self, tensor: MetaTensor) -> Grid:
+        source = grid_of(tensor)
         shape = tuple(
             size or (max(1, round(length * old / new)) if new else length)
             for length, old, new, size in zip(source.shape, source.spacing, self.spacing, self.size, strict=True)
         )
         if math.prod(shape) > MOST_VOXELS:
             raise UserError(
-                f"{data['image'].meta.get('filename_or_obj')} would grow to {format_shape(shape)} voxels, past the "
-                f"limit of {MOST_VOXELS:,}. Its header gives a spacing of {format_shape(source.spacing)} mm; check "
-                "the units."
+                f"{tensor.meta.get('filename_or_obj')} would grow to {format_shape(shape)} voxels, past the limit of "
+                f"{MOST_VOXELS:,}. Its header gives a spacing of {format_shape(source.spacing)} mm; check the units."
             )
-        target = source.resized(shape)
-        image = data["image"].as_tensor()
-        if self.antialias:
-            image = functional.interpolate(image, shape[1:], mode="bicubic", antialias=True)
-        arrays = {"image": resize_image(image, shape, spline_orders(3, source, target)).numpy()}
-        if "label" in data:
-            labels = as_volume(data["label"]).data[0]
-            arrays["label"] = resize_labels(labels, shape, spline_orders(1, source, target))[None]
-        return {
-            **data,
-            **{key: as_tensor(Volume(array, target.affine), data[key].meta) for key, array in arrays.items()},
-        }
+        return source.resized(shape)
 
 
 @dataclass
 class Normalised(Step):
-    """Scale each channel by its entry in `intensity`; see `normalise`."""
+    """Bring each channel to the scale that the network expects.
+
+    Args:
+        intensity: A rule for each channel; `normalise` describes the schemes.
+    """
 
     intensity: Sequence[Mapping[str, Any]]
+    keys: KeysCollection = field(default="image", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        image = data["image"]
-        channels = [normalise(*pair) for pair in zip(image.as_tensor(), cycle(self.intensity))]
-        return {**data, "image": MetaTensor(torch.stack(channels), meta=dict(image.meta))}
+        return self.change(data, self._normalised)
+
+    def _normalised(self, image: Volume) -> Volume:
+        channels = [normalise(*pair) for pair in zip(torch.from_numpy(image.data), cycle(self.intensity))]
+        return Volume(torch.stack(channels).numpy(), image.affine)
 
 
 def load(source: Volume | Sequence[Path]) -> Volume:
+    """Return the scan that a sample's "source" stands for."""
     return source if isinstance(source, Volume) else read_image(source)
-
-
-def grid_of(tensor: MetaTensor) -> Grid:
-    return Grid(tuple(tensor.shape[1:]), tensor.affine.numpy())
-
-
-def as_volume(tensor: MetaTensor) -> Volume:
-    return Volume(tensor.as_tensor().numpy(), tensor.affine.numpy())
-
-
-def as_tensor(volume: Volume, meta: Mapping[str, Any]) -> MetaTensor:
-    data = volume.data.copy() if min(volume.data.strides) < 0 else volume.data  # torch has no negative strides
-    return MetaTensor(torch.from_numpy(data), meta={**meta, "affine": torch.from_numpy(volume.affine)})
 
 
 def change_both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
@@ -172,19 +179,7 @@ def change_both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
     return {**data, **{key: as_tensor(change(as_volume(data[key])), data[key].meta) for key in keys}}
 
 
-def _loaded(volume: Volume, name: object) -> MetaTensor:
-    meta = {"filename_or_obj": str(name), "original_affine": volume.affine, "spatial_shape": volume.grid.shape}
-    return as_tensor(volume, meta)
-
-
-def _from_host(image: MetaTensor) -> MetaTensor:
-    """An image that an application loaded, as `LoadImaged` would have given it. MONAI's loaders name a channel axis."""
-    if "original_channel_dim" not in image.meta:
-        return image
-    array, meta = image.as_tensor().float().cpu().numpy(), image.meta
-    if array.ndim == 3:
-        array = array[None]
-    elif array.shape[1:] != tuple(map(int, meta.get("spatial_shape", ()))) and meta["original_channel_dim"] in (-1, 3):
-        array = np.moveaxis(array, -1, 0)
-    affine = np.asarray(meta.get("original_affine", image.affine), float)
-    return _loaded(Volume(array, affine), meta.get("filename_or_obj", "The image"))
+def _source(given: Any) -> Volume | list[Path]:
+    if isinstance(given, np.ndarray | torch.Tensor):
+        return as_volume(from_host(given))
+    return given if isinstance(given, Volume) else [Path(path) for path in ensure_tuple(given)]

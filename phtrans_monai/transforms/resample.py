@@ -8,14 +8,15 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..images.geometry import Grid, bounding_box
+from ..base.errors import UserError
+from ..images.geometry import Grid, Volume, bounding_box, cut
 
 ANISOTROPIC = 3.0  # nnU-Net takes the nearest slice when spacings differ by more than this
 BAND = 64  # output rows per matrix product; each block reads only the inputs near it
 
 
 def spline_orders(order: int, *grids: Grid) -> list[int]:
-    """`order` for each axis, but nearest neighbour across the slices of the first anisotropic grid."""
+    """Return `order` for each axis, but nearest neighbour across the slices of the first anisotropic grid."""
     for grid in grids:
         spacing = grid.spacing
         if spacing.max() > ANISOTROPIC * spacing.min() and min(grid.shape) > 1:
@@ -25,14 +26,14 @@ def spline_orders(order: int, *grids: Grid) -> list[int]:
 
 
 def resize_places(old: int, new: int, order: int) -> np.ndarray:
-    """Where each new voxel of a line is read among the old ones. The outer edges stay, and end values repeat."""
+    """Return where each new voxel of a line is read among the old ones. The edges stay, and end values repeat."""
     places = (np.arange(new) + 0.5) * old / new - 0.5
     return np.floor(places + 0.5) if order == 0 else places.clip(0, old - 1) if order == 1 else places
 
 
 @lru_cache(maxsize=64)
 def resize_matrix(old: int, new: int, order: int) -> Tensor:
-    """The (new, old) matrix that resizes a line."""
+    """Return the (new, old) matrix that resizes a line."""
     places = resize_places(old, new, order)
     if order < 2:
         matrix = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(old)))
@@ -43,7 +44,7 @@ def resize_matrix(old: int, new: int, order: int) -> Tensor:
 
 
 def resize_image(image: Tensor, shape: Sequence[int], orders: Sequence[int]) -> Tensor:
-    """(channels, *old) to (channels, *shape), as scipy's `zoom(grid_mode=True, mode="nearest")` does."""
+    """Resize (channels, *old) to (channels, *shape), as scipy's `zoom(grid_mode=True, mode="nearest")` does."""
     for axis in np.argsort(np.divide(shape, image.shape[1:])).tolist():  # the axis that shrinks most goes first
         if image.shape[axis + 1] != shape[axis]:
             image = _along(image, resize_matrix(image.shape[axis + 1], shape[axis], orders[axis]), axis + 1)
@@ -66,6 +67,29 @@ def resize_labels(labels: np.ndarray, shape: Sequence[int], orders: Sequence[int
             target.append(rows)
         result[*target][mask.numpy() >= 0.5] = value
     return result
+
+
+def resample_onto(volume: Volume, grid: Grid, order: int) -> Volume:
+    """Undo any flips, permutations, crops and resizes that led from `grid` to `volume`. What is lost becomes 0."""
+    result = Volume(np.zeros((len(volume.data), *grid.shape), volume.data.dtype), grid.affine)
+    turned = result.turned_like(volume.grid)
+    corner, size = covered_box(turned.grid, volume.grid)
+    orders = spline_orders(order, Grid(tuple(size.tolist()), turned.affine), volume.grid)
+    resized = resize_image(torch.from_numpy(volume.data), size.tolist(), orders).numpy()
+    turned.data[:] = cut(resized, -corner, turned.grid.shape)
+    return result
+
+
+def covered_box(scan: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Return the corner and size of the box in `scan` that `source` spans. Their axes must point the same way."""
+    to_scan = np.linalg.solve(scan.affine, source.affine)
+    step, first = np.diag(to_scan)[:3], to_scan[:3, 3]
+    if not np.allclose(to_scan[:3, :3], np.diag(step), atol=1e-4):
+        raise UserError(
+            f"Cannot restore from {source} to {scan}. `preprocessing` may flip, permute, crop, pad and resize a scan, "
+            "but not rotate it."
+        )
+    return np.rint(first - step / 2 + 0.5).astype(int), np.rint(step * source.shape).astype(int)
 
 
 def _along(array: Tensor, matrix: Tensor, axis: int) -> Tensor:
