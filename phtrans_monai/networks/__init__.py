@@ -7,8 +7,10 @@ from .pdau_net import PDAUNet
 from .phtrans import PHTrans
 from .pretrained import SWIN_TINY, load_imagenet
 from .swin_unet import SwinUNet
+from .tracing import output_layers, validate_network
+from .transfer import transfer
 from .unet import UNet
-from .weights import load_strictly, read_state, transfer
+from .weights import load_strictly, read_state
 
 __all__ = [
     "SWIN_TINY",
@@ -22,6 +24,8 @@ __all__ = [
     "load_imagenet",
     "load_imported",
     "load_strictly",
+    "output_layers",
     "read_state",
     "transfer",
+    "validate_network",
 ]

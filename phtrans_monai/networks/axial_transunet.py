@@ -10,7 +10,7 @@ from ..base.errors import UserError
 from .blocks.axial import AxialAttention
 from .blocks.batch_conv import Residual, conv_norm, conv_norm_relu, double_conv
 from .blocks.classifiers import Classifiers
-from .blocks.grids import Size, crop, pad_to_multiple, planar_size, stage_grids
+from .blocks.grids import AxisSizes, crop, pad_to_multiple, planar_size, stage_grids
 
 
 def bottleneck(in_channels: int, channels: int, stride: int) -> Residual:
@@ -43,6 +43,9 @@ class AxialTransUNet(nn.Module):
     """(batch, in_channels, height, width) → logits (batch, out_channels, height, width), for any size.
 
     Args:
+        spatial_dims: Must be 2.
+        in_channels: The channels of the image.
+        out_channels: The number of classes, or of regions.
         img_size: The usual size of the input. The position tables fit it, and are interpolated for other sizes.
         channels: The width of the entry convolution, then of each stage. Every stage halves the size.
         depths: The number of residual units in each stage.
@@ -57,11 +60,12 @@ class AxialTransUNet(nn.Module):
         spatial_dims: int,
         in_channels: int,
         out_channels: int,
-        img_size: Size,
+        img_size: AxisSizes,
         channels: Sequence[int],
         depths: Sequence[int],
         decoder_channels: Sequence[int],
         axial_channels: int,
+        *,
         heads: int = 8,
         axial_blocks: int = 1,
     ) -> None:

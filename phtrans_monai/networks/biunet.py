@@ -9,7 +9,7 @@ from ..base.errors import UserError, suggest
 from .blocks.batch_conv import conv_norm, double_conv
 from .blocks.biformer import BiFormerBlock, GlobalAttention, RoutedAttention
 from .blocks.classifiers import Classifiers
-from .blocks.grids import Size, crop, planar_size
+from .blocks.grids import AxisSizes, crop, planar_size
 from .blocks.patches import BilinearExpand, Interpolate, PatchExpand
 from .blocks.transformer import drop_path_rates, initialise_linear
 
@@ -20,12 +20,16 @@ class BiUNet(nn.Module):
     """(batch, in_channels, height, width) → logits (batch, out_channels, height, width), for any size.
 
     Args:
+        spatial_dims: Must be 2.
+        in_channels: The channels of the image.
+        out_channels: The number of classes, or of regions.
         img_size: The usual size of the input. No layer depends on it.
         channels: The width of each stage. The first has a quarter of the input's size; each further one halves it.
         depths: The number of blocks in each stage.
         heads: Attention heads of each stage.
         top_k: For the first `len(top_k)` stages, how many regions each region attends to. Later ones attend globally.
         regions: Regions along each side of a routed stage. Grids that it divides need no padding.
+        mlp_ratio: The width inside a block's perceptron, as a multiple of the stage's.
         drop_path: The rate of stochastic depth in the deepest block.
         upsample: "expand", or the paper's ablation, "bilinear".
     """
@@ -35,11 +39,12 @@ class BiUNet(nn.Module):
         spatial_dims: int,
         in_channels: int,
         out_channels: int,
-        img_size: Size,
+        img_size: AxisSizes,
         channels: Sequence[int],
         depths: Sequence[int],
         heads: Sequence[int],
         top_k: Sequence[int],
+        *,
         regions: int = 7,
         mlp_ratio: float = 3,
         drop_path: float = 0.0,

@@ -16,7 +16,7 @@ _BLOCK_NAMES = {".attn.": ".attention.", ".fc1.": ".0.", ".fc2.": ".2.", ".relat
 
 
 def convert_authors(state: State) -> tuple[State, dict[str, Any]]:
-    """The tensors under our keys, and the constructor arguments that they imply. Our own state dicts pass through."""
+    """Return the tensors under our keys, and the constructor arguments that they imply. Our own pass through."""
     if "down_layers.0.conv_blocks.0.conv.weight" in state:
         state = {key: tensor for key, tensor in state.items() if not key.startswith("norm.")}  # Never used.
         state = _convert(state, _phtrans_names(state), state["down_layers.0.conv_blocks.0.conv.weight"].dim() - 2)
@@ -106,10 +106,10 @@ def _unfold_table(table: Tensor, index: Tensor | None, spatial_dims: int) -> Ten
     """(offsets, heads) → (1, heads, *offsets). The index tells the window; without one it must be a square or cube."""
     box = [round(len(table) ** (1 / spatial_dims))] * spatial_dims
     if index is not None:
-        places = index[:, 0] - index[0, 0]
-        for axis in reversed(range(spatial_dims)):  # Places rise evenly until a row of the window ends.
-            size = int((places == torch.arange(len(places)) * math.prod(box[axis + 1 :])).sum())
-            box[axis], places = 2 * size - 1, places[::size]
+        offsets = index[:, 0] - index[0, 0]
+        for axis in reversed(range(spatial_dims)):  # Offsets rise evenly until a row of the window ends.
+            size = int((offsets == torch.arange(len(offsets)) * math.prod(box[axis + 1 :])).sum())
+            box[axis], offsets = 2 * size - 1, offsets[::size]
     if math.prod(box) != len(table):
         raise UserError("The checkpoint does not tell its window. Give it whole, with 'relative_position_index'.")
     return table.T.reshape(1, -1, *box)

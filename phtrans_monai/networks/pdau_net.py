@@ -10,7 +10,7 @@ from ..base.errors import UserError
 from .blocks.batch_conv import double_conv
 from .blocks.classifiers import Classifiers
 from .blocks.deformable import DeformableConv
-from .blocks.grids import Size, crop, pad_to_multiple, planar_size
+from .blocks.grids import AxisSizes, crop, pad_to_multiple, planar_size
 
 
 class PDAUNet(nn.Module):
@@ -19,6 +19,9 @@ class PDAUNet(nn.Module):
     The paper's polar transform is a step of preprocessing, and no part of the network.
 
     Args:
+        spatial_dims: Must be 2.
+        in_channels: The channels of the image.
+        out_channels: The number of classes, or of regions.
         img_size: The usual size of the input. No layer depends on it.
         channels: The width of the nodes on each level, finest first.
         deformable: Deform the second convolution of the last three encoder nodes: the paper's "D".
@@ -32,8 +35,9 @@ class PDAUNet(nn.Module):
         spatial_dims: int,
         in_channels: int,
         out_channels: int,
-        img_size: Size,
+        img_size: AxisSizes,
         channels: Sequence[int],
+        *,
         deformable: bool = True,
         attention: bool = True,
         deep_supervision: bool = True,

@@ -17,10 +17,12 @@ SWIN_TINY = "timm/swin_tiny_patch4_window7_224.ms_in1k"
 
 
 def load_imagenet(network: nn.Module, source: str | Path = SWIN_TINY) -> str:
-    """Load the encoder. Returns a report.
+    """Load ImageNet weights into the encoder, and return a report for the user.
 
-    For Swin-UNet, `source` is a file in timm's or Microsoft's layout, or a name on Hugging Face. For BiUNet it is the
-    file of a BiFormer classifier in its authors' layout.
+    Args:
+        network: A Swin-UNet or a BiUNet.
+        source: For Swin-UNet, a file in timm's or Microsoft's layout, or a name on Hugging Face. For BiUNet, the file
+            of a BiFormer classifier in its authors' layout.
     """
     if isinstance(network, SwinUNet):
         loaded = _from_swin(network, _read_swin(source))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..base.errors import UserError, suggest
 from .blocks.classifiers import Classifiers
-from .blocks.grids import Size, crop, per_axis, stage_grids
+from .blocks.grids import AxisSizes, crop, per_axis, stage_grids
 from .blocks.patches import UPSAMPLERS, PatchEmbed, PatchMerge
 from .blocks.swin import swin_blocks
 from .blocks.transformer import drop_path_rates, initialise_linear
@@ -31,6 +31,9 @@ class SwinUNet(nn.Module):
     """(batch, in_channels or 1, *size) → logits (batch, out_channels, *size), for any size.
 
     Args:
+        spatial_dims: 2 or 3.
+        in_channels: The channels of the image.
+        out_channels: The number of classes, or of regions.
         img_size: The usual size of the input. Along an axis where a stage's grid then fits into one window, the
             window shrinks to the grid and does not shift.
         patch_size: The voxels that make one token of the first stage.
@@ -39,6 +42,7 @@ class SwinUNet(nn.Module):
         heads: Attention heads of each stage.
         window: The attention window, in tokens.
         strides: The step from each stage to the next; by default 2.
+        mlp_ratio: The width inside a block's perceptron, as a multiple of the stage's.
         drop_path: The rate of stochastic depth in the deepest block.
         skips: How many skip connections to keep, from the coarsest; by default all.
         upsample: "expand", or one of the paper's ablations, "bilinear" and "transposed".
@@ -51,13 +55,14 @@ class SwinUNet(nn.Module):
         spatial_dims: int,
         in_channels: int,
         out_channels: int,
-        img_size: Size,
-        patch_size: Size,
+        img_size: AxisSizes,
+        patch_size: AxisSizes,
         embed_dim: int,
         depths: Sequence[int],
         heads: Sequence[int],
-        window: Size,
-        strides: Sequence[Size] | None = None,
+        window: AxisSizes,
+        *,
+        strides: Sequence[AxisSizes] | None = None,
         mlp_ratio: float = 4,
         drop_path: float = 0.2,
         skips: int | None = None,

@@ -22,6 +22,8 @@ pdau_net = partial(PDAUNet, channels=[4, 8, 8])
 NETWORKS = {"phtrans": phtrans, "swin_unet": swin_unet, "biunet": biunet, "axial": axial, "pdau_net": pdau_net}
 NETWORKS["unet"] = partial(UNet, channels=[4, 8, 8], strides=[2, 2], kernels=[3, 1, 3])
 VARIANTS = {
+    "folded": partial(phtrans, space_to_depth=2),
+    "folded_residual": partial(NETWORKS["unet"], space_to_depth=2, residual_blocks=[1, 2, 1], decoder_convs=1),
     "no_swin": partial(phtrans, swin=False, input_projection=True),
     "bilinear": partial(swin_unet, upsample="bilinear", skips=0),
     "transposed": partial(swin_unet, upsample="transposed"),
@@ -57,9 +59,10 @@ def x(dims):
 
 
 @every_variant
-def test_training_returns_each_level_and_reaches_every_parameter(build, x):
+def test_training_returns_each_level_and_reaches_every_parameter(build, x, name):
     network = build()
     outputs, strides = levels(network(x)), OUTPUT_STRIDES[type(network)]
+    strides = [1, 4, 8] if name == "folded" else strides
     assert [out.shape for out in outputs] == [(1, 3, *(math.ceil(n / s) for n in x.shape[2:])) for s in strides]
     sum(out.square().mean() for out in outputs).backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in network.parameters())

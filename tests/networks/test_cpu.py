@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from phtrans_monai.networks import PHTrans
-from phtrans_monai.networks.blocks import conv
-from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, instance_norm, winograd_conv3d
+from phtrans_monai.networks.blocks import conv, norm
+from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, winograd_conv3d
+from phtrans_monai.networks.blocks.norm import instance_norm
 
 
 def assert_same_with_gradients(ours, theirs, *shapes):
@@ -66,5 +67,6 @@ def test_a_whole_network_agrees_with_plain_torch(monkeypatch, mode):
     network, x = PHTrans(3, 1, 3, 24, [16, 32, 64], [2, 2], [3, 3, 3], [2], 3).eval(), torch.randn(2, 1, 26, 24, 20)
     with mode():
         fast = network(x)
-        monkeypatch.setattr(conv, "is_eager_cpu", lambda _: False)
+        for module in (conv, norm):
+            monkeypatch.setattr(module, "is_eager", lambda: False)
         torch.testing.assert_close(fast, network(x), atol=2e-4, rtol=0)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from phtrans_monai.base.errors import UserError
+from phtrans_monai.base.errors import DamagedFile, UserError
 from phtrans_monai.networks import (
     AxialTransUNet,
     BiUNet,
@@ -69,6 +69,21 @@ def test_unusable_files_are_named(name, tmp_path):
         (tmp_path / text).write_text("<html>Not found</html>")
     with pytest.raises(UserError, match=name):
         read_state(tmp_path / name)
+
+
+@pytest.mark.parametrize("start", [0, 100_000, -16_384])
+def test_a_zeroed_stretch_is_found_anywhere(tmp_path, start):
+    torch.save({"weight": torch.ones(50_000)}, tmp_path / "model.pt")
+    content = np.fromfile(tmp_path / "model.pt", np.uint8)
+    content[start:][:16_384] = 0
+    content.tofile(tmp_path / "model.pt")
+    with pytest.raises(DamagedFile, match=r"model\.pt is damaged"):
+        read_state(tmp_path / "model.pt")
+
+
+def test_reads_checkpoints_from_before_the_zip_format(tmp_path):
+    torch.save(STATE, tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_state(tmp_path / "a.pth"), STATE)
 
 
 def test_strict_loading_names_each_kind_of_misfit():

@@ -4,6 +4,7 @@ import math
 
 import torch
 import torch.nn.functional as F
+from einops.layers.torch import Rearrange
 from torch import Tensor, nn
 
 from ...base.errors import UserError
@@ -11,6 +12,7 @@ from .grids import crop, from_cells, pad_to_multiple, to_cells
 
 
 def check_heads(channels: int, heads: int) -> None:
+    """Raise a UserError unless the heads can share the channels equally."""
     if heads < 1 or channels % heads:
         raise UserError(f"{heads} heads cannot share {channels} channels equally. Choose a divisor of {channels}.")
 
@@ -29,10 +31,10 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor
 
 def position_index(window: list[int], device: torch.device | None = None) -> Tensor:
     """(tokens, tokens): where each offset, query minus key, lies in a flattened box of size 2 * window - 1."""
-    places = torch.zeros(1, dtype=torch.long, device=device)
+    offsets = torch.zeros(1, dtype=torch.long, device=device)
     for size in window:
-        places = (places[:, None] * (2 * size - 1) + torch.arange(size, device=device)).flatten()
-    return places[:, None] - places + places[-1]
+        offsets = (offsets[:, None] * (2 * size - 1) + torch.arange(size, device=device)).flatten()
+    return offsets[:, None] - offsets + offsets[-1]
 
 
 def window_mask(grid: list[int], window: list[int], shift: list[int], device: torch.device) -> Tensor:
@@ -56,6 +58,7 @@ def to_windows(x: Tensor, window: list[int], shift: list[int]) -> Tensor:
 
 
 def roll(x: Tensor, shift: list[int]) -> Tensor:
+    """Roll tokens along each axis of their grid."""
     for axis, step in enumerate(shift):
         if step != 0:
             x = x.roll(step, 1 + axis)
@@ -63,7 +66,7 @@ def roll(x: Tensor, shift: list[int]) -> Tensor:
 
 
 class WindowAttention(nn.Module):
-    """Tokens to tokens, on any grid; the mask for `grid` is computed ahead.
+    """Attention inside shifted windows, from tokens to tokens on any grid. The mask for `grid` is computed ahead.
 
     The position table has the shape (1, heads, *(2 * window - 1)), so that a checkpoint tells its window.
     """
@@ -78,6 +81,8 @@ class WindowAttention(nn.Module):
         self.tokens = math.prod(window)
         self.qkv = nn.Linear(channels, 3 * channels)
         self.proj = nn.Linear(channels, channels)
+        self.split_heads = Rearrange("window token (part head size) -> part window head token size", part=3, head=heads)
+        self.join_heads = Rearrange("window head token size -> window token (head size)")
         self.position_table = nn.Parameter(0.02 * torch.randn(1, heads, *(2 * size - 1 for size in window)))
         self.register_buffer("index", position_index(window).flatten(), persistent=False)
         self.register_buffer("mask", window_mask(grid, window, shift, self.index.device), persistent=False)
@@ -91,8 +96,8 @@ class WindowAttention(nn.Module):
 
         windows = to_windows(x, self.window, self.shift)
         size = x.shape[-1] // self.heads
-        qkv = self.qkv(windows).view(-1, self.tokens, 3, self.heads, size).transpose(1, 3)
-        query, key, value = [part.reshape(-1, bias.shape[1], self.tokens, size) for part in qkv.unbind(2)]
+        qkv = self.split_heads(self.qkv(windows).flatten(0, -3))
+        query, key, value = [part.reshape(-1, bias.shape[1], self.tokens, size) for part in qkv.unbind()]
         mixed = attend(query, key, value, size**-0.5, bias).reshape(-1, self.heads, self.tokens, size)
-        windows = self.proj(mixed.transpose(1, 2).reshape(windows.shape))
+        windows = self.proj(self.join_heads(mixed).reshape(windows.shape))
         return crop(roll(from_cells(windows, self.window), self.shift), grid, 1)

@@ -4,12 +4,13 @@ from torch import Tensor, nn
 
 
 def conv_norm(in_channels: int, out_channels: int, kernel: int, stride: int = 1, bias: bool = False) -> nn.Sequential:
-    """To the grid ceil(grid / stride)."""
+    """Build a convolution and a batch norm, which give the grid ceil(grid / stride)."""
     conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=bias)
     return nn.Sequential(conv, nn.BatchNorm2d(out_channels))
 
 
 def conv_norm_relu(in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Build `conv_norm` with a ReLU after it."""
     return conv_norm(in_channels, out_channels, kernel, stride).append(nn.ReLU(inplace=True))
 
 

@@ -1,6 +1,7 @@
 """Bi-level routing attention and its block (Zhu et al., BiFormer, CVPR 2023). All go from tokens to tokens, in 2D."""
 
 import torch
+from einops.layers.torch import Rearrange
 from torch import Tensor, nn
 
 from ...base.errors import UserError
@@ -9,13 +10,23 @@ from .grids import crop, from_cells, pad_to_multiple, to_cells
 from .transformer import TransformerBlock
 
 
-def attend_in_heads(query: Tensor, key: Tensor, value: Tensor, heads: int, scale: float) -> Tensor:
-    """Attention on (sequences, tokens, channels)."""
-    query, key, value = [part.unflatten(-1, [heads, -1]).transpose(1, 2) for part in [query, key, value]]
-    return attend(query, key, value, scale).transpose(1, 2).flatten(2)
+class MultiHeadAttention(nn.Module):
+    """Attention on queries, keys and values of the shape (sequences, tokens, channels). It has no weights."""
+
+    def __init__(self, heads: int, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+        self.split_heads = Rearrange("sequence token (head size) -> sequence head token size", head=heads)
+        self.join_heads = Rearrange("sequence head token size -> sequence token (head size)")
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        query, key, value = [self.split_heads(part) for part in [query, key, value]]
+        return self.join_heads(attend(query, key, value, self.scale))
 
 
 class DepthwiseConv(nn.Conv2d):
+    """A convolution of each channel by itself."""
+
     def __init__(self, channels: int, kernel: int) -> None:
         super().__init__(channels, channels, kernel, padding=kernel // 2, groups=channels)
 
@@ -35,7 +46,9 @@ class RoutedAttention(nn.Module):
         if regions < 1 or not 1 <= top_k <= regions**2:
             raise UserError(f"top_k is {top_k}, but {regions} regions a side allow 1 to {regions**2}.")
         self.heads, self.regions, self.top_k = heads, regions, top_k
-        self.scale = channels**-0.5  # The authors scale by the whole width, not by a head's.
+        self.attend = MultiHeadAttention(
+            heads, channels**-0.5
+        )  # The authors scale by the whole width, not by a head's.
         self.qkv = nn.Linear(channels, 3 * channels)
         self.context = DepthwiseConv(channels, 5)
         self.proj = nn.Linear(channels, channels)
@@ -47,7 +60,7 @@ class RoutedAttention(nn.Module):
         cells = to_cells(qkv, cell)
         query, pairs = cells.flatten(0, 2).split([channels, 2 * channels], -1)
         key, value = pairs.index_select(0, self.route(cells)).reshape(query.shape[0], -1, 2 * channels).chunk(2, -1)
-        mixed = attend_in_heads(query, key, value, self.heads, self.scale).unflatten(0, cells.shape[:3])
+        mixed = self.attend(query, key, value).unflatten(0, cells.shape[:3])
         return self.proj(crop(from_cells(mixed, cell) + self.context(qkv[..., -channels:]), grid, 1))
 
     def route(self, cells: Tensor) -> Tensor:
@@ -64,14 +77,14 @@ class GlobalAttention(nn.Module):
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
         check_heads(channels, heads)
-        self.heads, self.scale = heads, (channels // heads) ** -0.5
+        self.attend = MultiHeadAttention(heads, (channels // heads) ** -0.5)
         self.qkv = nn.Linear(channels, 3 * channels, bias=False)
         self.context = DepthwiseConv(channels, 5)
         self.proj = nn.Linear(channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.qkv(x).flatten(1, 2).chunk(3, -1)
-        return self.proj(attend_in_heads(query, key, value, self.heads, self.scale).reshape(x.shape) + self.context(x))
+        return self.proj(self.attend(query, key, value).reshape(x.shape) + self.context(x))
 
 
 class BiFormerBlock(nn.Module):

@@ -1,26 +1,41 @@
-"""The convolutional parts of PHTrans, from maps to maps."""
+"""The convolutional parts of PHTrans and the U-Net, from maps to maps."""
 
 import torch
 import torch.nn.functional as F
 from monai.networks.layers import Conv, Dropout
 from torch import Tensor, nn
 
-from .cpu import convolve, instance_norm, is_eager_cpu
-from .grids import pad_to_multiple
+from .cpu import convolve, is_eager
+from .grids import pad_to_multiple, to_cells
+from .norm import InstanceNorm
 
 
-class InstanceNorm(nn.Module):
-    """Instance normalisation that also takes a single voxel. It may overwrite its input."""
+class SpaceToDepth(nn.Module):
+    """Fold each block of voxels into the channels of one voxel, which gives the grid ceil(grid / block)."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, block: list[int]) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(channels))
-        self.bias = nn.Parameter(torch.zeros(channels))
+        self.block = block
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and is_eager_cpu(x):
-            return instance_norm(x, self.weight, self.bias, 1e-5)
-        return torch.instance_norm(x, self.weight, self.bias, None, None, True, 0.0, 1e-5, True)
+        if max(self.block) == 1:
+            return x
+        cells = to_cells(pad_to_multiple(x.movedim(1, -1), self.block, 1), self.block)
+        return cells.flatten(-2).contiguous().movedim(-1, 1)
+
+
+class Convolution(nn.Module):
+    """A convolution without bias, from a grid that the stride divides to grid / stride."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: list[int], stride: list[int]) -> None:
+        super().__init__()
+        padding = [max(0, size - step + 1) // 2 for size, step in zip(kernel, stride, strict=True)]
+        self.conv = Conv["conv", len(kernel)](in_channels, out_channels, kernel, stride, padding, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
+            return convolve(self.conv, x)
+        return self.conv(x)
 
 
 class ConvUnit(nn.Module):
@@ -33,14 +48,14 @@ class ConvUnit(nn.Module):
         self.norm = InstanceNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and is_eager_cpu(x):
+        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
             x = self.norm(self.dropout(convolve(self.conv, x)))
             return F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)
         return F.gelu(self.norm(self.dropout(self.conv(x))))
 
 
 class ConvDown(nn.Module):
-    """To the grid ceil(grid / stride)."""
+    """A strided convolution and an instance norm, which give the grid ceil(grid / stride)."""
 
     def __init__(self, in_channels: int, out_channels: int, stride: list[int]) -> None:
         super().__init__()
@@ -53,7 +68,7 @@ class ConvDown(nn.Module):
 
 
 class ConvUp(nn.Module):
-    """To the grid grid * stride."""
+    """A transposed convolution and an instance norm, which give the grid grid * stride."""
 
     def __init__(self, in_channels: int, out_channels: int, stride: list[int]) -> None:
         super().__init__()
@@ -65,7 +80,7 @@ class ConvUp(nn.Module):
 
 
 def initialise_conv(module: nn.Module) -> None:
-    """PHTrans's initial values, for `Module.apply`."""
+    """Give a convolution He's initial values, as PHTrans does. This is meant for `Module.apply`."""
     if isinstance(module, nn.modules.conv._ConvNd):
         nn.init.kaiming_normal_(module.weight, a=0.02)
         if module.bias is not None:

@@ -1,4 +1,4 @@
-"""Faster forms of two layers for eager PyTorch on a CPU. Both take and give channels-last maps."""
+"""Faster convolutions for eager PyTorch on a CPU, which take and give channels-last maps."""
 
 from functools import lru_cache
 from typing import Any
@@ -20,14 +20,15 @@ KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 2
 OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
 
-def is_eager_cpu(x: Tensor) -> bool:
-    """Compilers and exporters get the plain layers, which they know."""
-    return x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+def is_eager() -> bool:
+    """Tell whether hand-tuned layers may run. Compilers and exporters get the plain layers, which they know."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
 def convolve(conv: Any, x: Tensor) -> Tensor:
-    """`conv(x)`, for a convolution that keeps the size."""
-    if x.dim() == 4 or torch.is_autocast_enabled("cpu"):  # bfloat16 is too coarse for Winograd's method
+    """Compute `conv(x)` in the fastest way, for a convolution that is padded to keep the size at a stride of 1."""
+    # bfloat16 is too coarse for Winograd's method.
+    if x.dim() == 4 or max(conv.stride) > 1 or torch.is_autocast_enabled("cpu"):
         return conv(x)
     if conv.kernel_size[0] == 3 and 6 <= x.shape[2] <= 4 * min(conv.weight.shape[:2]):  # its transforms then pay
         return winograd_conv3d(x, conv.weight, conv.bias)
@@ -64,61 +65,10 @@ def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @lru_cache(maxsize=64)
 @torch.inference_mode(False)
 def _transforms(depth: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """The three matrices. That of the inputs serves all tiles of `depth` slices at once, zero padding included."""
+    """Build Winograd's three matrices. The inputs' serves all tiles of `depth` slices at once, padding included."""
     tiles = -(-depth // 4)
     inputs = torch.zeros(6, tiles, 4 * tiles + 2, dtype=dtype)
     for tile in range(tiles):
         inputs[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(INPUTS)
     kernels, outputs = torch.tensor(KERNELS, dtype=dtype) / 24, torch.tensor([OUTPUTS], dtype=dtype)
     return inputs.flatten(0, 1)[None, :, 1 : depth + 1].contiguous(), kernels, outputs
-
-
-def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """PyTorch's own kernels either transpose the maps twice, or lose three digits in one long running sum.
-
-    Without gradients, the result takes the memory of `x`.
-    """
-    return _InstanceNorm.apply(x, weight, bias, eps, not torch.is_grad_enabled())
-
-
-class _InstanceNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, in_place: bool) -> Tensor:
-        rows = _rows(x)
-        unused = weight.new_zeros(rows.shape[2])  # running statistics, which set the precision of the results
-        columns = [torch.stack(torch.batch_norm_update_stats(sample, unused, unused, 0)) for sample in rows]
-        means, variances = torch.stack(columns, dim=1).unflatten(2, (-1, len(weight)))
-        mean = means.mean(1)
-        factor = ((variances + (means - mean[:, None]).square()).mean(1) + eps).rsqrt()
-        ctx.save_for_backward(rows, mean, factor, weight)
-        scale, result = factor * weight, rows if in_place else torch.empty_like(rows)
-        return _maps(torch.addcmul(_tiled(bias - mean * scale, rows), rows, _tiled(scale, rows), out=result), x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, mean, factor, weight), grads, voxels = ctx.saved_tensors, _rows(grad), grad[0, 0].numel()
-        result = grads * rows
-        by_bias = _mean(grads, mean)
-        by_weight = (_mean(result, mean) - mean * by_bias) * factor
-        scale, slope = factor * weight, -factor * factor * weight * by_weight
-        torch.addcmul(_tiled(-scale * by_bias - slope * mean, rows), grads, _tiled(scale, rows), out=result)
-        result.addcmul_(rows, _tiled(slope, rows))
-        return _maps(result, grad), voxels * by_weight.sum(0), voxels * by_bias.sum(0), None, None
-
-
-def _rows(x: Tensor) -> Tensor:
-    """(batch, rows, columns × channels): lines long enough for vector instructions, however few the channels."""
-    return x.movedim(1, -1).contiguous().view(len(x), -1, x.shape[-1] * x.shape[1])
-
-
-def _maps(rows: Tensor, like: Tensor) -> Tensor:
-    return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
-
-
-def _mean(rows: Tensor, like: Tensor) -> Tensor:
-    return rows.mean(1).view(len(rows), -1, like.shape[1]).mean(1, dtype=like.dtype)
-
-
-def _tiled(values: Tensor, rows: Tensor) -> Tensor:
-    """A value for each channel, (…, channels), repeated along a row."""
-    return values.to(rows.dtype).tile(rows.shape[-1] // values.shape[-1]).unsqueeze(-2)

@@ -20,8 +20,8 @@ class DeformableConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         batch, _, height, width = x.shape
         right, down = self.offsets(x).contiguous().unflatten(1, [3, 3, 2]).unbind(3)
-        columns = sampling_places(right, taps(width, x.device)[None, :, None, :], width)
-        rows = sampling_places(down, taps(height, x.device)[:, None, :, None], height)
+        columns = grid_coordinates(right, taps(width, x.device)[None, :, None, :], width)
+        rows = grid_coordinates(down, taps(height, x.device)[:, None, :, None], height)
         grid = torch.stack([columns, rows], -1).view(batch, 9, -1, 2)
         # Sampling is fastest with channels first, and in this order the product needs no copy of the samples.
         samples = F.grid_sample(x.to(grid.dtype).contiguous(), grid, align_corners=False).flatten(1, 2)
@@ -34,6 +34,6 @@ def taps(length: int, device: torch.device) -> Tensor:
     return torch.arange(-1, length + 1, dtype=torch.float32, device=device).unfold(0, length, 1)
 
 
-def sampling_places(offsets: Tensor, pixels: Tensor, length: int) -> Tensor:
-    """Moved pixels in the terms of `grid_sample`, where the axis runs from -1 to 1."""
+def grid_coordinates(offsets: Tensor, pixels: Tensor, length: int) -> Tensor:
+    """Express moved pixels in the terms of `grid_sample`, where the axis runs from -1 to 1."""
     return (offsets + (pixels + (0.5 - length / 2))) * (2 / length)

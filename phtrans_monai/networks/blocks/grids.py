@@ -7,26 +7,26 @@ from torch import Tensor
 
 from ...base.errors import UserError
 
-Size = int | Sequence[int]
+AxisSizes = int | Sequence[int]
 
 
-def per_axis(size: Size, spatial_dims: int) -> list[int]:
-    """One positive number for each axis; a single number stands for all."""
+def per_axis(size: AxisSizes, spatial_dims: int) -> list[int]:
+    """Return one positive number for each axis. A single number stands for all."""
     sizes = [size] * spatial_dims if isinstance(size, int) else list(size)
     if len(sizes) != spatial_dims or min(sizes) < 1:
         raise UserError(f"A {spatial_dims}D network needs sizes of {spatial_dims} positive numbers, not {size}.")
     return sizes
 
 
-def planar_size(size: Size, spatial_dims: int, network: str) -> list[int]:
-    """`per_axis` for a network that exists in two dimensions only."""
+def planar_size(size: AxisSizes, spatial_dims: int, network: str) -> list[int]:
+    """Return `per_axis` for a network that exists in two dimensions only."""
     if spatial_dims != 2:
         raise UserError(f"{network} is a 2D network, but spatial_dims is {spatial_dims}. Run it slice by slice.")
     return per_axis(size, spatial_dims)
 
 
 def stage_grids(size: list[int], strides: list[list[int]]) -> list[list[int]]:
-    """`size`, then the grid after each stride in turn, rounding up."""
+    """List `size`, then the grid after each stride in turn, rounding up."""
     grids = [size]
     for stride in strides:
         grids.append([-(-length // step) for length, step in zip(grids[-1], stride, strict=True)])

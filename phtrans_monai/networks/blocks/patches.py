@@ -10,7 +10,7 @@ from .grids import from_cells, pad_to_multiple, to_cells
 
 
 class PatchEmbed(nn.Module):
-    """A map to tokens, one for each patch. A single channel is repeated as often as the layer needs."""
+    """Turn a map into tokens, one for each patch. A single channel is repeated as often as the layer needs."""
 
     def __init__(self, in_channels: int, out_channels: int, stride: list[int]) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class PatchExpand(nn.Module):
 
 
 class Interpolate(nn.Module):
-    """Tokens to a finer grid, bilinearly; trilinearly in 3D."""
+    """Bring tokens to a finer grid, bilinearly in 2D and trilinearly in 3D."""
 
     def __init__(self, stride: list[int]) -> None:
         super().__init__()

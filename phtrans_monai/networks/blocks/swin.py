@@ -17,7 +17,7 @@ def swin_blocks(
     mlp_ratio: float,
     drop_paths: Sequence[float],
 ) -> nn.Sequential:
-    """One block for each drop-path rate; every second one shifts its windows."""
+    """Build one block for each drop-path rate. Every second one shifts its windows."""
     blocks = nn.Sequential()
     for i, rate in enumerate(drop_paths):
         attention = WindowAttention(channels, heads, grid, window, [step * (i % 2) for step in shift])

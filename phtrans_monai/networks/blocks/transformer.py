@@ -34,13 +34,13 @@ class TransformerBlock(nn.Module):
 
 
 def drop_path_rates(highest: float, depths: Sequence[int]) -> list[list[float]]:
-    """For each stage, its blocks' rates, which rise evenly from 0 through all stages."""
+    """List for each stage its blocks' rates, which rise evenly from 0 through all stages."""
     rates = (highest * i / max(sum(depths) - 1, 1) for i in range(sum(depths)))
     return [list(islice(rates, depth)) for depth in depths]
 
 
 def initialise_linear(module: nn.Module) -> None:
-    """Swin's initial values, for `Module.apply`."""
+    """Give a linear layer Swin's initial values. This is meant for `Module.apply`."""
     if isinstance(module, nn.Linear):
         nn.init.normal_(module.weight, std=0.02)
         if module.bias is not None:

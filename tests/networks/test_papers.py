@@ -1,4 +1,4 @@
-"""The published networks: their sizes, and the authors' outputs for checkpoints in the authors' format."""
+"""The papers' networks: their sizes, and the authors' outputs for checkpoints in the authors' format."""
 
 import runpy
 from functools import partial
@@ -43,14 +43,28 @@ def authors_state(parity, name):
     return {key: torch.from_numpy(array) for key, array in parity.state_dict(name).items()}
 
 
+def parameter_count(build):
+    with torch.device("meta"):
+        return sum(p.numel() for p in build().parameters())
+
+
 @pytest.mark.parametrize(
     ("build", "count"),
     [
         (bcv, 36_432_636),
         (partial(bcv, input_projection=True, deep_supervision=4), 36_433_668 - 384),  # Less an unused norm.
+        (tiny, 27_168_900),
+    ],
+)
+def test_parameter_counts_are_those_of_the_authors_code(build, count):
+    assert parameter_count(build) == count
+
+
+@pytest.mark.parametrize(
+    ("build", "count"),
+    [
         (partial(bcv, swin=False), 27_092_856),
         (acdc, 35_696_700),
-        (tiny, 27_168_900),
         (partial(tiny, img_size=384, window=12), 27_216_420),
         (partial(tiny, embed_dim=128, heads=[4, 8, 16, 32], depths=[2, 2, 18, 2]), 149_222_064),
         (biunet_s, 28_101_250),
@@ -62,9 +76,9 @@ def authors_state(parity, name):
         (pdau_net, 9_393_530),
     ],
 )
-def test_parameter_counts(build, count):
-    with torch.device("meta"):
-        assert sum(p.numel() for p in build().parameters()) == count
+def test_our_reconstructions_keep_their_parameter_counts(build, count):
+    """The authors released neither code nor settings for these, so the counts follow from our own choices."""
+    assert parameter_count(build) == count
 
 
 @pytest.mark.slow
