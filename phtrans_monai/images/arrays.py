@@ -11,7 +11,7 @@ from .limits import checked_grid
 
 
 def from_array(array: np.ndarray, affine: Any = None) -> Volume:
-    """A copy of a volume, (x, y, z) or (x, y, z, channels), or without an `affine` of a picture with rows first."""
+    """Copy a volume, (x, y, z) or (x, y, z, channels), or without an `affine` a picture with its rows first."""
     if not np.isfinite(array).all():
         raise UserError("The array holds NaN or infinity. Replace those values, for example with its lowest.")
     if affine is None and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):

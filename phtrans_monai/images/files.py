@@ -1,4 +1,4 @@
-"""Scans and label maps in any supported format."""
+"""Scans and label maps in any supported format. Each format is a module with the same few functions."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,19 +7,17 @@ from types import ModuleType
 import numpy as np
 
 from ..base.errors import UserError
-from . import dicom, itk, nifti, pictures, slicer, synapse
+from . import dicom, itk, nifti, pictures, slicer, synapse, tiff
 from .geometry import Grid, Volume
 
 FORMATS = {ending: module for module in (nifti, itk, dicom, pictures, synapse) for ending in module.ENDINGS}
 ENDINGS = tuple(FORMATS)
-WRITTEN = (nifti, itk, pictures)
-ONE_FILE = {".nhdr": ".nrrd", ".mhd": ".mha"}
 LARGEST_LABEL = 2**16 - 1
 MARK = "phtrans-monai"  # in the header of a predicted mask, so that it can be told from anyone's labels
 
 
 def split_ending(path: Path) -> tuple[str, str]:
-    """("a", ".nii.gz") for a.nii.gz. The ending is empty for a file that is not an image, and for a DICOM series."""
+    """Split a.nii.gz into "a" and ".nii.gz". The ending is empty for what is no image, and for a DICOM series."""
     for ending, module in FORMATS.items():
         stem = path.name[: -len(ending)]
         if path.name.lower().endswith(ending) and (module is not synapse or synapse.NAME.fullmatch(stem)):
@@ -28,52 +26,52 @@ def split_ending(path: Path) -> tuple[str, str]:
 
 
 def is_picture(path: Path) -> bool:
-    """Also true of a folder of masks for one picture."""
+    """Test whether a path names a picture, or a folder of masks that are pictures."""
     return _format(path) is pictures
 
 
 def is_segmentation(path: Path) -> bool:
+    """Test whether a path names a 3D Slicer segmentation."""
     return path.name.lower().endswith(slicer.ENDING)
 
 
 def is_scan(path: Path) -> bool:
-    """Whether a path names one image: a file of a known format, or the folder of a DICOM series."""
+    """Test whether a path names one image: a file of a known format, or the folder of a DICOM series."""
     if path.is_dir():
         return dicom.is_series(path)
-    return dicom.is_dicom(path) if _format(path) is dicom and path.exists() else bool(split_ending(path)[1])
+    ending = split_ending(path)[1].lower()
+    return dicom.is_dicom(path) if FORMATS.get(ending, dicom) is dicom and path.exists() else bool(ending)
 
 
 def source_files(path: Path) -> list[Path]:
-    """Every file that reading `path` may open, so that a change in any can be noticed."""
+    """List every file that reading `path` may open, so that a change in any can be noticed."""
     if path.is_dir():
         return sorted(path.glob("[!.]*"))
-    return [path, itk.data_file(path)] if path.suffix.lower() in ONE_FILE and path.exists() else [path]
+    return module.source_files(path) if (module := _format(path)) in (nifti, itk, tiff) else [path]
 
 
 def mask_name(path: Path) -> str:
-    """The file name of a scan's mask: in the scan's format where that can hold one, in a single file."""
+    """Name the file of a scan's mask. It has the scan's format where that can hold a mask in a single file."""
     module, (stem, ending) = _format(path), split_ending(path)
     if module is itk:
-        return stem + ONE_FILE.get(ending.lower(), ending.lower())
-    return stem + (ending if module is nifti else ".png" if module is pictures else ".nii.gz")
+        return stem + itk.DETACHED.get(ending.lower(), ending.lower())
+    if module is tiff or ending.lower() in nifti.WRITTEN:
+        return stem + ending
+    return stem + (".png" if is_picture(path) else ".nii.gz")
 
 
 def read_image(paths: Sequence[Path]) -> Volume:
-    """One scan as float32, with the channels of all its files. NaN and infinities become the lowest value."""
-    first, *others = (_format(path).read_image(path) for path in paths)
-    aligned = [other.aligned(first.grid, path, paths[0]).data for other, path in zip(others, paths[1:], strict=True)]
-    data = np.concatenate([first.data, *aligned]) if aligned else first.data
-    for channel in data:
-        finite = np.isfinite(channel)
-        if not finite.any():
-            raise UserError(f"{paths[0]} has a channel without one finite value. Export the scan again.")
-        if not finite.all():
-            channel[~finite] = channel[finite].min()
-    return Volume(data, first.affine)
+    """Read one scan as float32, with the channels of all its files on the grid of the first.
+
+    NaN and infinities become the lowest value of their channel.
+    """
+    first, *others = (_finite(_format(path).read_image(path), path) for path in paths)
+    channels = [_registered(other, first.grid, path, paths[0]) for other, path in zip(others, paths[1:], strict=True)]
+    return Volume(np.concatenate([first.data, *channels]), first.affine) if channels else first
 
 
 def read_labels(path: Path) -> Volume:
-    """One label map, with one channel, as the smallest unsigned type that holds it."""
+    """Read one label map, with one channel, as the smallest unsigned type that holds it."""
     volume = read_label_frames(path)
     if (channels := len(volume.data)) != 1:
         raise UserError(f"{path} has {channels} channels, but a label map has one. Merge them into one map.")
@@ -81,7 +79,7 @@ def read_labels(path: Path) -> Volume:
 
 
 def read_label_frames(path: Path) -> Volume:
-    """As `read_labels`, with one channel for each frame of a 4D mask."""
+    """Read labels as `read_labels` does, with one channel for each frame of a 4D mask."""
     volume = (slicer if is_segmentation(path) else _format(path)).read_labels(path)
     data = volume.data
     low, high = data.min(), data.max()
@@ -94,15 +92,62 @@ def read_label_frames(path: Path) -> Volume:
     return Volume(whole.astype(np.min_scalar_type(round(float(high))), copy=False), volume.affine)
 
 
-def read_labels_on(path: Path, grid: Grid, scan: Path) -> Volume:
-    """The label map of `scan`, on its `grid`. Only a 3D Slicer segmentation may be cropped."""
-    labels = read_labels(path)
-    return (labels.padded_to(grid) if is_segmentation(path) else labels).aligned(grid, path, scan)
+def read_labels_on(path: Path, grid: Grid, scan: Path, values: Mapping[str, int] | None = None) -> Volume:
+    """Read the label map of a scan onto its grid.
+
+    Args:
+        path: A label file, or a folder of pictures: one for each slice of a volume, or for each object in a picture.
+        grid: The scan's grid. The labels must lie on it, unless they are a cropped 3D Slicer segmentation, or have
+            its shape and no geometry of their own.
+        scan: The scan's file.
+        values: The value to give each segment or colour that the file names; see `renumbered`.
+    """
+    if path.is_dir() and is_picture(path) and grid.shape[2] > 1:
+        labels = _stacked(path, grid, scan, values)
+    else:
+        labels = renumbered(read_labels(path), path, values)
+    if grid.shape[2] == 1 and read_stamp(path) is None:
+        pictures.require_same_turn(path, scan)
+    if is_segmentation(path):
+        labels = labels.padded_to(grid)
+    if _borrows_geometry(labels.grid, grid):
+        return Volume(labels.data, grid.affine)
+    return labels.aligned(grid, path, scan)
+
+
+def renumbered(labels: Volume, path: Path, values: Mapping[str, int] | None) -> Volume:
+    """Give what the file `path` names the value that `values` has for that name, in any letter case, or else 0.
+
+    Values that the file does not name stay as they are, and so do all if `values` is empty.
+    """
+    if not values or not (names := read_names(path)):
+        return labels
+    wanted = {name.strip().casefold(): value for name, value in values.items()}
+    table = np.arange(max(int(labels.data.max()), *names) + 1)
+    table[list(names)] = [wanted.get(name.strip().casefold(), 0) for name in names.values()]
+    return Volume(table.astype(np.min_scalar_type(table.max()))[labels.data], labels.affine)
 
 
 def read_names(path: Path) -> dict[int, str]:
-    """What a label file itself calls its values, if anything."""
-    return slicer.read_names(path) if is_segmentation(path) else pictures.read_names(path) if is_picture(path) else {}
+    """Read what a label file itself calls its values, if anything."""
+    if is_segmentation(path):
+        return slicer.read_names(path)
+    return pictures.read_names(path) if _format(path) is pictures else {}
+
+
+def read_notes(path: Path, scan: Grid | None = None) -> list[str]:
+    """Say what is doubtful about a file that can be read, in sentences that do not name it.
+
+    For a label file, `scan` is the grid of its image.
+    """
+    module = _format(path)
+    notes = module.read_notes(path) if module in (nifti, tiff, pictures) else []
+    if scan and module in (nifti, itk) and _borrows_geometry(module.read_grid(path), scan):
+        notes.append(
+            "The label file has no geometry of its own, so it is laid on its scan voxel for voxel. "
+            "See in the overlays that it fits."
+        )
+    return notes
 
 
 def read_grid(path: Path) -> Grid:
@@ -128,20 +173,86 @@ def write_segmentation(path: Path, labels: np.ndarray, like: Path, names: Mappin
 
 
 def read_stamp(path: Path) -> str | None:
-    """The stamp of a file written here, and None for any other file, whether missing, damaged or someone's own."""
+    """Read the stamp of a file written here. It is None for any other file: missing, damaged or someone's own.
+
+    An empty file holds nobody's work, so it counts as ours, without a stamp.
+    """
+    if path.is_file() and not path.stat().st_size:
+        return ""
+    module = _format(path)
     try:
-        mark, _, stamp = (_format(path).read_mark(path) if _format(path) in WRITTEN else "").partition(" ")
+        mark, _, stamp = (module.read_mark(path) if module in (nifti, itk, tiff, pictures) else "").partition(" ")
     except UserError:
         return None
     return stamp if mark == MARK else None
 
 
+def _finite(image: Volume, path: Path) -> Volume:
+    for channel in image.data:
+        finite = np.isfinite(channel)
+        if not finite.any():
+            raise UserError(f"{path} has a channel without one finite value. Export the scan again.")
+        if not finite.all():
+            channel[~finite] = channel[finite].min()
+    return image
+
+
+def _registered(image: Volume, grid: Grid, path: Path, first: Path) -> np.ndarray:
+    """Put further channels on the first one's grid. Those on another are resampled, if the two share their place."""
+    has_geometry = not image.grid.is_bare and not grid.is_bare
+    if (
+        has_geometry
+        and not image.lies_on(grid)
+        and (grid.holds_centre_of(image.grid) or image.grid.holds_centre_of(grid))
+    ):
+        return image.resampled_to(grid).data
+    return image.aligned(grid, path, first).data
+
+
+def _borrows_geometry(labels: Grid, scan: Grid) -> bool:
+    """Test whether labels were saved as a plain array of the scan's shape, as some of LiTS's were."""
+    return labels.is_bare and labels.shape == scan.shape and not labels.matches(scan)
+
+
+def _stacked(folder: Path, grid: Grid, scan: Path, values: Mapping[str, int] | None) -> Volume:
+    """Read one picture for each slice. The masks and a series' files correspond in the order of their names."""
+    masks, slices = pictures.files_in(folder), grid.shape[2]
+    if len(masks) != slices:
+        raise UserError(f"{folder} holds {len(masks)} masks, but {scan} has {slices} slices. Give each slice one mask.")
+    data = np.zeros((1, *grid.shape), np.uint16, order="F")
+    for index, path in zip(_slice_order(scan, masks), masks, strict=True):
+        mask = renumbered(read_labels(path), path, values).data
+        if mask.shape[1:3] != grid.shape[:2]:
+            raise UserError(f"{path} is not of the size of the slices of {scan}. Check that the two belong together.")
+        data[..., index] = mask[..., 0]
+    return Volume(data.astype(np.min_scalar_type(data.max())), grid.affine)
+
+
+def _slice_order(scan: Path, masks: Sequence[Path]) -> list[int]:
+    """Return the index on the scan's grid of each mask's slice."""
+    indices = dicom.slice_indices(scan) if _format(scan) is dicom else {}
+    if len(indices) != len(masks):  # one file holds all the slices
+        return list(range(len(masks)))
+    files = sorted(indices, key=pictures.numeric_order)
+    order = [indices[file] for file in files]
+    are_namesakes = all(mask.stem in (file.stem, file.name) for mask, file in zip(masks, files, strict=True))
+    if not are_namesakes and np.abs(np.diff(order)).max() > 1:
+        raise UserError(
+            f"The names of the files in {scan} do not follow the order of its slices, so it is unclear which mask in "
+            f"{masks[0].parent} belongs to which. Give each mask the name of its slice's file."
+        )
+    return order
+
+
 def _write(path: Path, data: np.ndarray, like: Path, mark: str) -> None:
-    module = _format(path)
+    module = tiff if path.suffix.lower() in tiff.ENDINGS else _format(path)
     module.write(path, data, like if _format(like) is module else read_grid(like), mark)
 
 
 def _format(path: Path) -> ModuleType:
     if path.is_dir():
         return dicom if dicom.is_series(path) else pictures
-    return FORMATS.get(split_ending(path)[1].lower(), dicom)  # DICOM files need no ending
+    ending = split_ending(path)[1].lower()
+    if ending in tiff.ENDINGS and tiff.is_stack(path):
+        return tiff
+    return FORMATS.get(ending, dicom)  # DICOM files need no ending

@@ -29,13 +29,22 @@ class Grid:
     def spacing(self) -> np.ndarray:
         return voxel_sizes(self.affine)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether this is the grid that programs give an array without geometry: unit voxels from the origin."""
+        return bool(np.allclose(np.abs(self.affine), np.eye(4), atol=1e-6))
+
+    def holds_centre_of(self, other: "Grid") -> bool:
+        centre = apply_affine(np.linalg.solve(self.affine, other.affine), np.subtract(other.shape, 1) / 2)
+        return bool(((centre >= -0.5) & (centre <= np.subtract(self.shape, 0.5))).all())
+
     def matches(self, other: "Grid") -> bool:
         corners = np.array(list(product(*((-0.5, length - 0.5) for length in self.shape))))
         moved = apply_affine(np.linalg.solve(other.affine, self.affine), corners)
         return self.shape == other.shape and bool(np.abs(moved - corners).max() < ROUNDING)
 
     def resized(self, shape: tuple[int, ...]) -> "Grid":
-        """The same field of view, divided into other voxels."""
+        """Return the same field of view, divided into other voxels."""
         step = np.divide(self.shape, shape)
         return Grid(shape, self.affine @ from_matvec(np.diag(step), (step - 1) / 2))
 
@@ -61,11 +70,11 @@ class Volume:
         return Volume(self.data[:, *box], self.affine @ from_matvec(np.eye(3), corner))
 
     def cut(self, corner: np.ndarray, size: Sequence[int]) -> "Volume":
-        """A copy of a box that may reach beyond the volume."""
+        """Copy a box that may reach beyond the volume."""
         return Volume(cut(self.data, corner, size), self.affine @ from_matvec(np.eye(3), corner))
 
     def turned(self, turn: np.ndarray) -> "Volume":
-        """A view with flipped and permuted axes. Row i of `turn` is (where axis i goes, its direction)."""
+        """Return a view with flipped and permuted axes. Row i of `turn` is (where axis i goes, its direction)."""
         data = np.flip(self.data, tuple(1 + np.flatnonzero(turn[:, 1] < 0)))
         data = data.transpose(0, *(1 + np.argsort(turn[:, 0])))
         return Volume(data, self.affine @ inv_ornt_aff(turn, self.grid.shape))
@@ -74,7 +83,7 @@ class Volume:
         return self.turned(io_orientation(np.linalg.solve(grid.affine, self.affine)))
 
     def oriented(self, axes: str, coarsest_first: bool = False) -> "Volume":
-        """A view whose axes point to `axes`, such as "SAL": superior, anterior, left.
+        """Return a view whose axes point to `axes`, such as "SAL": superior, anterior, left.
 
         The slice axis of a single slice then moves to the front, and with `coarsest_first` that of a thick stack.
         This suits oblique stacks, as in cardiac MRI, whose slice axis is not an anatomical one.
@@ -87,15 +96,30 @@ class Volume:
         return volume.turned(np.column_stack([np.argsort(order), np.ones(3)]))
 
     def padded_to(self, grid: Grid) -> "Volume":
-        """This volume on `grid`, if it is a box out of that grid. Otherwise it stays as it is."""
+        """Put this volume on `grid`, if it is a box out of that grid. Otherwise it stays as it is."""
         volume = self.turned_like(grid)
         corner = np.rint(np.linalg.solve(grid.affine, volume.affine)[:3, 3]).astype(int)
         box = Grid(volume.grid.shape, grid.affine @ from_matvec(np.eye(3), corner))
         fits = corner.min() >= 0 and (corner + box.shape <= grid.shape).all() and volume.grid.matches(box)
         return volume.cut(-corner, grid.shape) if fits else self
 
+    def lies_on(self, grid: Grid) -> bool:
+        """Test whether this volume differs from `grid` only by rounding and by the order of its axes."""
+        return self.turned_like(grid).grid.matches(grid)
+
+    def resampled_to(self, grid: Grid) -> "Volume":
+        """Interpolate linearly onto `grid`, in world space. Beyond this volume, each channel has its lowest value."""
+        from scipy import ndimage
+
+        to_padded = from_matvec(np.eye(3), np.ones(3)) @ np.linalg.solve(self.affine, grid.affine)
+        data = np.empty((len(self.data), *grid.shape), self.data.dtype)
+        for channel, output in zip(self.data, data, strict=True):
+            padded = np.pad(channel, 1, "edge")  # an outer voxel reaches beyond its centre
+            ndimage.affine_transform(padded, to_padded, output=output, order=1, cval=channel.min())
+        return Volume(data, grid.affine)
+
     def aligned(self, grid: Grid, name: object, other: object) -> "Volume":
-        """This volume on `grid`, from which it may differ only by rounding and by the order of its axes."""
+        """Put this volume on `grid`, from which it may differ only by rounding and by the order of its axes."""
         volume = self.turned_like(grid)
         if not volume.grid.matches(grid):
             raise UserError(
@@ -106,7 +130,7 @@ class Volume:
 
 
 def cut(array: np.ndarray, corner: np.ndarray, size: "Sequence[int] | np.ndarray") -> np.ndarray:
-    """A box of (channels, *grid), with zeros where it lies outside."""
+    """Copy a box of (channels, *grid), with zeros where it lies outside."""
     start, stop = np.maximum(corner, 0), np.minimum(corner + size, array.shape[1:])
     box = np.zeros((len(array), *size), array.dtype)
     box[:, *map(slice, start - corner, stop - corner)] = array[:, *map(slice, start, stop)]
@@ -114,7 +138,7 @@ def cut(array: np.ndarray, corner: np.ndarray, size: "Sequence[int] | np.ndarray
 
 
 def label_values(labels: Volume) -> set[int]:
-    """The values of a label map, other than 0."""
+    """Return the values of a label map, other than 0."""
     flat = labels.data.ravel("K")
     return set(np.flatnonzero(np.bincount(flat[flat > 0])).tolist())
 
@@ -128,7 +152,7 @@ def is_thick(spacing: np.ndarray) -> bool:
 
 
 def bounding_box(mask: np.ndarray) -> Box:
-    """The smallest box around the true voxels, or the whole array if there is none."""
+    """Return the smallest box around the true voxels, or the whole array if there is none."""
     profiles = (np.ravel(mask.any(axis=tuple(np.delete(range(mask.ndim), axis)))) for axis in range(mask.ndim))
     return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in profiles)
 

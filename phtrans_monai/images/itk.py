@@ -1,7 +1,9 @@
 """NRRD and MetaImage files, through SimpleITK."""
 
+import errno
 import math
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,14 @@ from nibabel.affines import from_matvec
 from ..base.errors import UserError
 from ..base.files import atomic
 from .geometry import Grid, Volume
-from .limits import checked_grid, reading, require_bytes
+from .limits import checked_grid, millimetres_per, reading, require_bytes
 
 NRRD, META = (".nrrd", ".nhdr"), (".mha", ".mhd")
 ENDINGS = (*NRRD, *META)
 LPS = np.diag([-1.0, -1, 1, 1])  # between ITK's world and RAS, either way
 MARK_FIELD = "Software"
-MILLIMETRES = {"mm", "millimeter", "millimeters", "millimetre", "millimetres"}  # ITK ignores NRRD's units
+LONGEST_HEADER = 2**18  # bytes
+DETACHED = {".nhdr": ".nrrd", ".mhd": ".mha"}  # headers with their voxels elsewhere, and their one-file forms
 
 
 def read_image(path: Path) -> Volume:
@@ -69,10 +72,19 @@ def write(path: Path, data: np.ndarray, like: Path | Grid, mark: str, fields: Ma
             sitk.WriteImage(image, partial, useCompression=True)
         except RuntimeError as error:
             raise OSError(str(error).splitlines()[-1]) from error
+        _require_whole(partial)
+        if isinstance(like, Path) and (units := _field(like, "space units")) and len(size) == dims:
+            field = f"\nspace units: {units}\nspace origin:".encode()  # ITK writes no units
+            partial.write_bytes(partial.read_bytes().replace(b"\nspace origin:", field, 1))
+
+
+def source_files(path: Path) -> list[Path]:
+    """List the file itself and, for a detached header, the file with its voxels."""
+    return [path, data_file(path)] if path.suffix.lower() in DETACHED and path.exists() else [path]
 
 
 def data_file(path: Path) -> Path:
-    """The file with the voxels, which for .nhdr and .mhd is another."""
+    """Return the file with the voxels, which for .nhdr and .mhd is another."""
     name = _field(path, "data ?file|ElementDataFile")
     if name.startswith("LIST") or re.search(r"%\d*d", name):
         raise UserError(f"{path} keeps its voxels in several files. Save it as one .nrrd or .mha file.")
@@ -80,7 +92,7 @@ def data_file(path: Path) -> Path:
 
 
 def open_with(path: Path, decoder: str) -> Any:
-    """A reader that has read the header alone."""
+    """Return a reader that has read the header alone."""
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -91,7 +103,7 @@ def open_with(path: Path, decoder: str) -> Any:
 
 
 def shape_of(reader: Any) -> tuple[int, ...]:
-    """Three axes of space, then any frames, then the components of a voxel if it has several."""
+    """Return three axes of space, then any frames, then the components of a voxel if it has several."""
     size, components = reader.GetSize(), reader.GetNumberOfComponents()
     return (*size, *[1] * (3 - len(size)), *[components] * (components > 1))
 
@@ -104,7 +116,7 @@ def affine_of(reader: Any) -> np.ndarray:
 
 
 def voxels(reader: Any) -> np.ndarray:
-    """(channels, *grid)"""
+    """Decode the file of a reader into (channels, *grid)."""
     import SimpleITK as sitk
 
     grid = shape_of(reader)[:3]
@@ -125,24 +137,40 @@ def _opened(path: Path) -> Any:
         return open_with(path, "NrrdImageIO" if _kind(path) == "NRRD" else "MetaImageIO")
 
 
+def _require_whole(path: Path) -> None:
+    """Check that a written file's compressed voxels run to their checksum, since ITK hides writes that fail."""
+    try:
+        zlib.decompress(path.read_bytes()[len(_header(path)) :], wbits=zlib.MAX_WBITS | 32)  # gzip or zlib
+    except zlib.error as error:
+        raise OSError(errno.ENOSPC, "Only a part of it reached the disk") from error
+
+
 def _checked(path: Path) -> tuple[Any, Grid]:
     import SimpleITK as sitk
 
     reader = _opened(path)
-    grid = checked_grid(path, shape_of(reader), affine_of(reader))
-    if set(units := re.findall(r'"(.+?)"', _field(path, "space units").replace('""', ""))) - MILLIMETRES:
-        raise UserError(f"{path} gives its spacing in {', '.join(units)}. Save it with the spacing in mm.")
+    affine = affine_of(reader)
+    for axis, unit in enumerate(re.findall(r'"(.*?)"', _field(path, "space units"))[:3]):  # ITK ignores them
+        affine[axis] *= millimetres_per(unit, path)
+    grid = checked_grid(path, shape_of(reader), affine)
     with reading(path, _kind(path)):
         width = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
         encoding = _field(path, "encoding|CompressedData").lower()
         require_bytes(data_file(path), math.prod(shape_of(reader)) * width, encoding not in ("", "raw", "false"))
-        require_bytes(data_file(path), int(_field(path, "CompressedDataSize") or 0))
+        header = len(_header(path)) if data_file(path) == path else 0
+        require_bytes(data_file(path), header + int(_field(path, "CompressedDataSize") or 0))
     return reader, grid
 
 
-def _field(path: Path, names: str) -> str:
-    """A field of the text header that ITK keeps to itself."""
+def _header(path: Path) -> bytes:
+    """Read the text up to the voxels. It ends with a blank line in NRRD, and with LOCAL in MetaImage."""
     with path.open("rb") as file:
-        header = re.split(rb"\n\r?\n|(?<=LOCAL)\s", file.read(2**16), maxsplit=1)[0].decode(errors="replace")
-    found = re.search(rf"^(?:{names}) *[:=](.*)", header, re.MULTILINE)
+        start = file.read(LONGEST_HEADER)
+    end = re.search(rb"\n\r?\n|^ElementDataFile *= *LOCAL\s", start, re.MULTILINE)
+    return start[: end.end()] if end else start
+
+
+def _field(path: Path, names: str) -> str:
+    """Read a field of the header that ITK keeps to itself."""
+    found = re.search(rf"^(?:{names}) *[:=](.*)", _header(path).decode(errors="replace"), re.MULTILINE)
     return found[1].strip() if found else ""

@@ -1,23 +1,22 @@
-"""PNG, JPEG and TIFF pictures, as volumes of one slice with pixels of unit size."""
+"""Pictures, such as PNG and JPEG files, as volumes of one slice with pixels of unit size."""
 
+import re
 from pathlib import Path
 
 import numpy as np
-import tifffile
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
-from scipy import ndimage
 
 from ..base.errors import UserError
 from ..base.files import atomic
+from . import tiff, tones
 from .geometry import Grid, Volume, format_shape
 from .limits import reading, require_pixels
 
-JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
-ENDINGS = (".png", *JPEG, *TIFF)
+JPEG = (".jpg", ".jpeg")
+ENDINGS = (".png", *JPEG, *tiff.ENDINGS, ".bmp", ".gif", ".pgm", ".ppm")
 AFFINE = np.diag([-1.0, 1, 1, 1])  # turned to "SAL", the array is (1, rows, columns) as a viewer shows them
-DARK, MIDDLE, BRIGHT = 32, 127, 224  # JPEG leaves black below the first, and white at or above the last
-FEW_TONES = 8
+TURNS = {3: "turned by 180 degrees", 6: "turned by 90 degrees", 8: "turned by 90 degrees"}  # by EXIF's orientation
 
 # Drishti-GS1 gives the share of four experts who marked a pixel. It counts when three did.
 SOFT_MAPS = {"odsegsoftmap": 128, "cupsegsoftmap": 255}
@@ -25,18 +24,19 @@ THREE_OF_FOUR = 160
 
 
 def read_image(path: Path) -> Volume:
-    return from_pixels(_pixels(path, mask=False))
+    return from_pixels(*_decoded(path, mask=False))
 
 
-def from_pixels(pixels: np.ndarray) -> Volume:
-    """(rows, columns, 1 or 3) as red, green and blue from 0 to 255."""
-    scale = 255 / 65535 if pixels.dtype == np.uint16 else 1
-    return _volume(np.multiply(np.broadcast_to(pixels, (*pixels.shape[:2], 3)), scale, dtype=np.float32))
+def from_pixels(pixels: np.ndarray, bits: int = 16) -> Volume:
+    """Turn (rows, columns, channels) into a volume. Grey becomes RGB, and uint16 of so many `bits` becomes 0 to 255."""
+    scale = 255 / (2**bits - 1) if pixels.dtype == np.uint16 else 1
+    channels = 3 if pixels.shape[2] == 1 else pixels.shape[2]
+    return _volume(np.multiply(np.broadcast_to(pixels, (*pixels.shape[:2], channels)), scale, dtype=np.float32))
 
 
 def read_labels(path: Path) -> Volume:
-    """A mask, or a folder of them: Drishti-GS1's soft maps, or one file for each object."""
-    return _volume((_merged(path) if path.is_dir() else _mask(path))[..., None])
+    """Read a mask, or merge a folder of them: Drishti-GS1's soft maps, or one file for each object."""
+    return _volume((_merged(path) if path.is_dir() else _labels(path))[..., None])
 
 
 def read_grid(path: Path) -> Grid:
@@ -44,12 +44,40 @@ def read_grid(path: Path) -> Grid:
 
 
 def read_names(path: Path) -> dict[int, str]:
-    """The colour behind each value of a coloured mask, since another mask may give that value another colour."""
-    if path.suffix.lower() in JPEG or path.is_dir() or not _is_coloured(shown := _pixels(path, mask=False)):
+    """Name each value of a coloured mask by its colour, since another mask may give that colour another value."""
+    if path.suffix.lower() in JPEG or path.is_dir() or not tones.is_coloured(shown := _pixels(path, mask=False)):
         return {}
-    values, first = np.unique(_mask(path), return_index=True)
+    values, first = np.unique(_labels(path), return_index=True)
     colours = zip(values.tolist(), shown.reshape(-1, 3)[first].tolist(), strict=True)
     return {value: f"the colour {tuple(colour)}" for value, colour in colours if value and len(set(colour)) > 1}
+
+
+def read_notes(path: Path) -> list[str]:
+    return tiff.read_notes(path) if path.suffix.lower() in tiff.ENDINGS else []
+
+
+def require_same_turn(mask: Path, photo: Path) -> None:
+    """Refuse a mask that may have been drawn on a photo's stored pixels, which viewers turn by its EXIF tag."""
+    if any(path.suffix.lower() not in (".png", *JPEG) for path in (mask, photo)):
+        return
+    turn, size = _stored_as(photo)
+    if turn in range(2, 9) and _stored_as(mask) == (1, size):
+        raise UserError(
+            f"{photo} is {TURNS.get(turn, 'mirrored')} by its EXIF tag, while its mask {mask} is not, so it is unclear "
+            "how they fit. If the mask fits the photo as a viewer shows it, save the photo upright, as "
+            "`mogrify -auto-orient PHOTO` does. Otherwise remove the tag, as `exiftool -Orientation= PHOTO` does."
+        )
+
+
+def files_in(folder: Path) -> list[Path]:
+    """List the lossless masks in a folder, in the order of their names' numbers."""
+    endings = set(ENDINGS) - set(JPEG)
+    return sorted((path for path in folder.glob("[!.]*") if path.suffix.lower() in endings), key=numeric_order)
+
+
+def numeric_order(path: Path) -> list[str]:
+    """Return a sort key by which slice2 comes before slice10."""
+    return [part.zfill(64) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
 def write(path: Path, labels: np.ndarray, like: Path | Grid, mark: str) -> None:
@@ -60,6 +88,8 @@ def write(path: Path, labels: np.ndarray, like: Path | Grid, mark: str) -> None:
 
 
 def read_mark(path: Path) -> str:
+    if path.suffix.lower() != ".png":
+        return ""
     with reading(path, "a picture"), Image.open(path) as picture:
         return picture.info.get("Software", "")
 
@@ -68,23 +98,41 @@ def _volume(pixels: np.ndarray) -> Volume:
     return Volume(pixels.T[..., None], AFFINE.copy())
 
 
+def _stored_as(path: Path) -> tuple[int, tuple[int, int]]:
+    """Return the EXIF orientation and the stored size, from the header alone."""
+    with reading(path, "a picture"), Image.open(path) as picture:
+        exif = picture.getexif() if "exif" in picture.info else {}  # without one, Pillow would decode a whole PNG
+        return exif.get(ExifTags.Base.Orientation, 1), picture.size
+
+
 def _pixels(path: Path, mask: bool) -> np.ndarray:
-    """(rows, columns, 1 or 3), upright. A `mask` gives its palette's indices, and 0 where it is transparent."""
+    return _decoded(path, mask)[0]
+
+
+def _decoded(path: Path, mask: bool) -> tuple[np.ndarray, int]:
+    """Return (rows, columns, channels), upright, and the bits that its uint16 samples use."""
+    decoded = tiff.read_pixels(path) if path.suffix.lower() in tiff.ENDINGS else None
+    pixels, bits = decoded or (_through_pillow(path, mask), 16)
+    return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False)), bits
+
+
+def _through_pillow(path: Path, mask: bool) -> np.ndarray:
+    """Decode to grey or RGB. A `mask` gives its palette's indices, and 0 where it is transparent."""
     with reading(path, "a picture"):
-        pixels = _tiff(path) if path.suffix.lower() in TIFF else None
-        if pixels is None:
-            with Image.open(path) as stored:
-                require_pixels(path, stored.size)
-                picture = ImageOps.exif_transpose(stored)
-            plain = picture.mode in ("L", "I", "I;16", "I;16B", "F", "RGB") or (mask and _is_indexed(picture))
-            pixels = np.asarray(picture if plain else picture.convert("L" if picture.mode in ("1", "LA") else "RGB"))
-            if mask and picture.has_transparency_data and (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).any():
-                pixels = np.atleast_3d(pixels) * (alpha > 0)[..., None]
-    return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+        with Image.open(path) as stored:
+            require_pixels(path, stored.size)
+            if stored.format in ("GIF", "PNG") and getattr(stored, "is_animated", False):
+                raise UserError(f"{path} is an animation, not one picture. Save its frames one by one, or as a TIFF.")
+            picture = ImageOps.exif_transpose(stored)
+        is_plain = picture.mode in ("L", "I", "I;16", "I;16B", "F", "RGB") or (mask and _is_indexed(picture))
+        pixels = np.asarray(picture if is_plain else picture.convert("L" if picture.mode in ("1", "LA") else "RGB"))
+        if mask and picture.has_transparency_data and (alpha := np.asarray(picture.convert("RGBA"))[..., 3]).any():
+            pixels = np.atleast_3d(pixels) * (alpha > 0)[..., None]
+        return pixels
 
 
 def _is_indexed(picture: Image.Image) -> bool:
-    """Whether a palette's indices are labels. They are not if it is grey, or if a compressor has moved black from 0."""
+    """Test whether a palette's indices are labels. They are not if it is grey, or if black has been moved from 0."""
     if picture.mode != "P":
         return False
     colours = np.reshape(picture.getpalette() or [0, 0, 0], (-1, 3))
@@ -92,68 +140,13 @@ def _is_indexed(picture: Image.Image) -> bool:
     return bool(np.ptp(colours, axis=1).any() and not (colours[0].any() and shows_black))
 
 
-def _tiff(path: Path) -> np.ndarray | None:
-    """The pixels of a TIFF that Pillow misreads: 16-bit colour, or colour tagged as grey, as in CVC-ClinicDB."""
-    with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        if not set(series.axes) <= set("YXS"):
-            raise UserError(f"{path} is a stack of {format_shape(series.shape)}, not one picture. Save it as NIfTI.")
-        require_pixels(path, (page.imagewidth, page.imagelength))
-        if page.samplesperpixel < 3 or (
-            page.bitspersample == 8 and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
-        ):
-            return None
-        return np.moveaxis(series.asarray(), series.axes.index("S"), -1)[..., :3]
-
-
-def _mask(path: Path) -> np.ndarray:
-    """Label values. A black-and-white mask that JPEG or smoothing has blurred is split at its midpoint."""
-    pixels = _pixels(path, mask=True)
-    mask, lossy = pixels.max(axis=2), path.suffix.lower() in JPEG
-    if lossy and not _is_two_toned(mask):
-        raise UserError(f"{path} is a JPEG but not black and white, so its labels cannot be told apart. Use PNG.")
-    if _is_coloured(pixels):
-        colours = pixels[mask >= BRIGHT] > MIDDLE if lossy else pixels[mask > 0]
-        if (colours != colours[:1]).any():
-            raise UserError(f"{path} has several colours. Save it as a grey or palette PNG, one value for each label.")
-        return np.uint8(255) * (mask > (MIDDLE if lossy else 0))
-    blurred = lossy or (mask.dtype == np.uint8 and _is_smoothed(mask))
-    return np.uint8(255) * (mask > MIDDLE) if blurred else mask
-
-
-def _is_coloured(pixels: np.ndarray) -> bool:
-    return pixels.shape[2] > 1 and bool((pixels[..., :1] != pixels).any())
-
-
-def _is_two_toned(mask: np.ndarray, slack: int = 0) -> bool:
-    """Whether the tones between black and white are few, and are no further labels."""
-    between = (mask >= DARK) & (mask < BRIGHT)
-    return bool(between.sum() <= (mask >= BRIGHT).sum() / 2 + slack) and _flatness(mask, between) < 0.125
-
-
-def _is_smoothed(mask: np.ndarray) -> bool:
-    """Whether a lossless mask was resized with interpolation, or was once a JPEG."""
-    tones = np.flatnonzero(np.bincount(mask.ravel())[1:255]) + 1
-    if len(tones) < 2 or tones[-1] <= MIDDLE:
-        return False
-    if len(tones) <= FEW_TONES:  # these could be thin classes, unless they lie where black meets white
-        edges = (ndimage.maximum_filter(mask, 5) >= BRIGHT) & (ndimage.minimum_filter(mask, 5) < DARK)
-        between = (mask >= DARK) & (mask < BRIGHT)
-        if not edges.any() or (between & edges).sum() < 0.9 * between.sum():
-            return False
-    slack = mask.size // 100  # a small object is mostly edge
-    return _is_two_toned(mask, slack) and _flatness(mask, (mask > 0) & (mask < 255)) < 0.5
-
-
-def _flatness(mask: np.ndarray, chosen: np.ndarray) -> float:
-    """The share of the chosen pixels that equal two neighbours. Labels form plateaus, and blurred edges slopes."""
-    level = (mask[1:, 1:] == mask[:-1, 1:]) & (mask[1:, 1:] == mask[1:, :-1])
-    return float((level & chosen[1:, 1:]).sum() / (chosen.sum() or 1))
+def _labels(path: Path) -> np.ndarray:
+    return tones.to_labels(_pixels(path, mask=True), path, lossy=path.suffix.lower() in JPEG)
 
 
 def _merged(folder: Path) -> np.ndarray:
     merged = None
-    for path in sorted(folder.glob("[!.]*.[pP][nN][gG]")):
+    for path in files_in(folder):
         grey, value = _pixels(path, mask=True).max(axis=2), SOFT_MAPS.get(path.stem.split("_")[-1].lower())
         layer = np.uint8(value or 255) * (grey > (THREE_OF_FOUR if value else 0))
         if merged is not None and merged.shape != layer.shape:

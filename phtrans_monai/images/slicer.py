@@ -10,8 +10,8 @@ import numpy as np
 from nibabel.affines import from_matvec
 from PIL import ImageColor
 
+from ..base.colours import colour_at
 from ..base.errors import UserError
-from ..base.overlay import COLOURS, OTHER_COLOUR
 from . import itk
 from .geometry import Grid, Volume
 from .limits import checked_grid, reading
@@ -28,7 +28,7 @@ class Segment:
 
 
 def read_labels(path: Path) -> Volume:
-    """The segments as one map, on the whole grid of their scan where the file records it."""
+    """Read the segments as one map, on the whole grid of their scan where the file records it."""
     layers, fields = itk.read_labels(path), itk.read_fields(path)
     with reading(path, KIND):
         segments = _segments(fields)
@@ -50,7 +50,7 @@ def write(path: Path, labels: np.ndarray, grid: Grid, names: Mapping[int, str], 
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
     }
     for index, value in enumerate(sorted(filter(None, names))):
-        colour = ImageColor.getrgb(COLOURS[index] if index < len(COLOURS) else OTHER_COLOUR)
+        colour = ImageColor.getrgb(colour_at(index))
         segment = {
             "ID": f"Segment_{value}",
             "Name": " ".join(names[value].split()),
@@ -64,7 +64,7 @@ def write(path: Path, labels: np.ndarray, grid: Grid, names: Mapping[int, str], 
 
 
 def _segments(fields: Mapping[str, str]) -> dict[int, Segment]:
-    """By label value: the stored one or, where layers use the same ones, the place in Slicer's list."""
+    """Key the segments by their stored value or, where layers use the same ones, by their place in Slicer's list."""
     segments = [
         Segment(
             fields[f"Segment{index}_Name"],
@@ -91,7 +91,7 @@ def _flattened(layers: np.ndarray, segments: Mapping[int, Segment], path: Path) 
 
 
 def _reference(fields: Mapping[str, str], path: Path) -> Grid | None:
-    """The scan's grid, which Slicer notes as a 4 × 4 matrix to RAS and the first and last index on each axis."""
+    """Read the scan's grid, which Slicer notes as a 4 × 4 matrix to RAS and the first and last index on each axis."""
     found = re.search(r"Reference image geometry\|([^|]+)", fields.get("Segmentation_ConversionParameters", ""))
     if not found:
         return None

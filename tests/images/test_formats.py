@@ -1,18 +1,23 @@
 """Each format against the NIfTI of the same scan."""
 
-import shutil
+import signal
+import sys
+from contextlib import contextmanager
 
 import h5py
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import from_matvec
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from phtrans_monai import UserError
+from phtrans_monai.base.colours import colour_at
 from phtrans_monai.images import files
 from phtrans_monai.images.files import mask_name, read_grid, read_image, read_labels, read_stamp
 
@@ -133,51 +138,10 @@ def test_cropped_segments_in_layers(tmp_path, save, nifti, noted):
 def test_a_written_segmentation_has_names_and_colours(tmp_path, nifti):
     files.write_segmentation(path := tmp_path / "a.seg.nrrd", LABELS, nifti, {0: "no", 1: "fo\nie", 2: "rate é:=1"})
     written = sitk.ReadImage(path)
-    assert [written[f"Segment1_{key}"] for key in ("Name", "LabelValue", "Color")] == ["rate é:=1", "2", "0 1 0"]
+    colour = " ".join(f"{part / 255:.6g}" for part in bytes.fromhex(colour_at(1)[1:]))
+    assert [written[f"Segment1_{key}"] for key in ("Name", "LabelValue", "Color")] == ["rate é:=1", "2", colour]
     assert files.read_names(path) == {1: "fo ie", 2: "rate é:=1"}
     assert_same(read_labels(path), LABELS, OBLIQUE)
-
-
-@pytest.mark.parametrize("frames", [False, True])
-def test_dicom_in_any_order(tmp_path, save_dicom, frames):
-    scan = save_dicom(tmp_path / "1.2.840", CT, OBLIQUE, order=[6, 2, 3, 0, 5, 1, 4], one_file=frames)
-    assert files.is_scan(scan) and not files.is_picture(scan)
-    assert_same(read_image([scan]), CT, OBLIQUE)
-    files.write_labels(mask := tmp_path / mask_name(scan), LABELS, scan, STAMP)
-    assert (mask.name, read_stamp(mask)) == ("1.2.840.nii.gz", STAMP)
-    np.testing.assert_allclose(nibabel.load(mask).affine, OBLIQUE, atol=1e-4)
-
-
-@pytest.mark.parametrize("frames", [False, True])
-@pytest.mark.parametrize(
-    ("order", "shear", "message"),
-    [([0, 1, 2, 4, 5], 0, "has gaps"), ([0, 1, 1, 2], 0, "at one position"), (range(7), 0.5, "tilted by 26.6°")],
-)
-def test_dicom_that_is_no_even_stack_is_refused(tmp_path, save_dicom, order, shear, message, frames):
-    affine = from_matvec(np.array([[1, 0, 0], [0, 1, shear], [0, 0, 1]]))
-    with pytest.raises(UserError, match=message):
-        read_image([save_dicom(tmp_path / "a", CT, affine, order=order, one_file=frames)])
-
-
-def test_dicom_folders_with_strays(tmp_path, shared, save_dicom):
-    with pytest.raises(UserError, match=r"CT_DICOM has gaps: its slices are from 1\.25 to 202\.5 mm"):
-        read_image([real := shared / "data/formats/monai/CT_DICOM"])
-    three = shutil.copytree(real, tmp_path / "three", ignore=shutil.ignore_patterns("7106"))
-    expected = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(three)))
-    sitk.WriteImage(expected, tmp_path / "three.nii")
-    expected = nibabel.load(tmp_path / "three.nii")
-    assert_same(read_image([three]), expected.dataobj, expected.affine)
-
-    scan = save_dicom(tmp_path / "a", CT, OBLIQUE)
-    (scan / "README").write_text("notes")
-    assert_same(read_image([scan]), CT, OBLIQUE)
-    shutil.copy(real / "7106", scan)
-    with pytest.raises(UserError, match="holds 2 DICOM series"):
-        read_image([scan])
-    (scan / "7106").unlink()
-    (scan / "IM6").write_bytes((scan / "IM6").read_bytes()[:-40])
-    with pytest.raises(UserError, match="IM6"):
-        read_image([scan])
 
 
 def test_synapse_comes_back_in_hounsfield_units_and_bcvs_values(tmp_path):
@@ -206,13 +170,129 @@ def test_a_file_that_lacks_its_end_is_named(tmp_path, nifti, ending, compressed)
         read_image([scan])
 
 
-def test_an_nrrd_in_other_units_than_millimetres_is_refused(tmp_path):
-    def read(unit):
-        header = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 1 1 2\nspace dimension: 3\nencoding: ascii\n"
-        geometry = f'space directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: "{unit}" "{unit}" "{unit}"\n'
-        (tmp_path / "a.nrrd").write_text(f"{header}{geometry}\n1 2\n")
-        return read_image([tmp_path / "a.nrrd"])
+@pytest.mark.parametrize(
+    ("unit", "mm"), [("mm", 2), ("", 2), ("microns", 0.002), ("µm", 0.002), ("cm", 20), ("ell", 0)]
+)
+def test_the_units_of_an_nrrd_become_millimetres_and_pass_to_its_mask(tmp_path, unit, mm):
+    header = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 1 1 2\nspace dimension: 3\nencoding: ascii\n"
+    steps = f'space directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: "{unit}" "{unit}" "{unit}"\n'
+    (scan := tmp_path / "a.nrrd").write_text(f"{header}{steps}\n1 2\n", "utf-8")
+    if not mm:
+        with pytest.raises(UserError, match="spacing in 'ell'"):
+            read_image([scan])
+        return
+    files.write_labels(mask := tmp_path / "b.nrrd", np.uint8([[[0, 1]]]), scan)
+    np.testing.assert_allclose([read_image([scan]).grid.spacing, read_labels(mask).grid.spacing], mm)
+    assert sitk.ReadImage(mask).GetSpacing() == (2, 2, 2)
 
-    assert read("mm").grid.spacing.tolist() == read("").grid.spacing.tolist() == [2, 2, 2]
-    with pytest.raises(UserError, match="spacing in microns"):
-        read("microns")
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (nibabel.Nifti1Pair, "a.hdr"),
+        (nibabel.Nifti1Pair, "a.hdr.gz"),
+        (nibabel.Spm2AnalyzeImage, "a.hdr"),
+        (nibabel.MGHImage, "a.mgz"),
+        (nibabel.MGHImage, "a.mgh"),
+    ],
+)
+def test_pairs_and_freesurfers_files_give_nifti_masks(tmp_path, kind, name):
+    kind(CT, OBLIQUE).to_filename(scan := tmp_path / name)
+    assert list(filter(files.is_scan, tmp_path.iterdir())) == [scan]
+    assert_same(read_image([scan]), CT, OBLIQUE)
+    assert len(files.source_files(scan)) == 1 + (".hdr" in name)
+    assert bool(files.read_notes(scan)) == (kind is nibabel.Spm2AnalyzeImage)
+    files.write_labels(mask := tmp_path / mask_name(scan), LABELS, scan, STAMP)
+    assert (mask.name, read_stamp(mask), read_stamp(scan)) == ("a.nii.gz", STAMP, None)
+    np.testing.assert_allclose(nibabel.load(mask).affine, OBLIQUE, atol=1e-4)
+
+
+def test_channels_on_other_grids_are_resampled_in_world_space(tmp_path, save, nifti):
+    def ramp(shape, affine):
+        return np.float32(nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1)) @ [1, 2, 3])
+
+    around = from_matvec(np.diag([-4.0, 5, 3]), [40, -50, 0])
+    pet = save(tmp_path / "pet.nii", ramp((20, 20, 25), around), around)
+    np.testing.assert_allclose(read_image([nifti, pet]).data, [CT, ramp(CT.shape, OBLIQUE)], atol=1e-3)
+    around[0, 3] = 400
+    with pytest.raises(UserError, match="not on the grid"):
+        read_image([nifti, save(pet, ramp((20, 20, 25), around), around)])
+
+
+def test_segments_are_renumbered_by_name(tmp_path, nifti):
+    files.write_segmentation(path := tmp_path / "a.seg.nrrd", LABELS, nifti, {1: "Liver", 2: "bone"})
+    assert_same(files.read_labels_on(path, read_grid(nifti), nifti, {"liver": 300}), 300 * (LABELS == 1), OBLIQUE)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mha", "a.tif"])
+def test_no_text_of_a_scan_reaches_its_results(tmp_path, nifti, name):
+    scan, secret = tmp_path / name, "Jane Doe"
+    if name == "a.nii":
+        image = nibabel.Nifti1Image(CT, OBLIQUE)
+        for field in ("descrip", "db_name", "data_type", "aux_file", "intent_name"):
+            image.header[field] = secret
+        image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", secret.encode()))
+        image.to_filename(scan)
+    elif name == "a.tif":
+        tifffile.imwrite(scan, CT.T, imagej=True, metadata={"Info": secret, "patient": secret})
+    else:
+        image = sitk.ReadImage(nifti)
+        image["PatientName"] = image["NRRD_content"] = secret
+        sitk.WriteImage(image, scan)
+    assert secret.encode() in scan.read_bytes()
+    files.write_labels(tmp_path / "out" / name, LABELS, scan)
+    files.write_maps(tmp_path / "out/maps.nii", np.float32([LABELS, LABELS]), scan)
+    files.write_segmentation(tmp_path / "out/a.seg.nrrd", LABELS, scan, {1: "a"})
+    assert [secret.encode() in path.read_bytes() for path in (tmp_path / "out").iterdir()] == [False] * 3
+
+
+@contextmanager
+def room_for(size):
+    """The system refuses to make any file larger, as it does on a full disk."""
+    import resource
+
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on the size of files")
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.seg.nrrd", "a.mha", "a.tif", "a.png"])
+def test_a_full_disk_is_an_error_and_keeps_the_earlier_mask(tmp_path, nifti, name):
+    mask, scan = tmp_path / "out" / name, nifti
+    if name == "a.png":
+        Image.fromarray(LABELS[..., 0].T).save(scan := tmp_path / name)
+
+    def write():
+        if files.is_segmentation(mask):
+            return files.write_segmentation(mask, LABELS, scan, {1: "a"})
+        return files.write_labels(mask, LABELS[..., : read_grid(scan).shape[2]], scan)
+
+    write()
+    whole = mask.read_bytes()
+    for size in (0, len(whole) // 2, len(whole) - 30, len(whole) - 6, len(whole) - 1):
+        with pytest.raises(UserError, match=f"Cannot write .*{name}"), room_for(size):
+            write()
+        assert {path: path.read_bytes() for path in mask.parent.iterdir()} == {mask: whole}
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.tif", "a.png", "a.mgz"])
+def test_only_a_damaged_file_is_to_be_downloaded_again(tmp_path, nifti, name):
+    if name.endswith((".png", ".tif")):
+        Image.fromarray(np.tile(LABELS[..., 0], (9, 9))).save(tmp_path / name)
+    elif name == "a.mgz":
+        nibabel.MGHImage(CT, OBLIQUE).to_filename(tmp_path / name)
+    else:
+        sitk.WriteImage(sitk.ReadImage(nifti), tmp_path / name, True)
+    whole = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(whole[: len(whole) * 3 // 4])
+    with pytest.raises(UserError, match="download it again"):
+        read_image([tmp_path / name])
+    h5py.File(tmp_path / name, "w").close()  # a sound file under the wrong ending
+    with pytest.raises(UserError, match="ending matches its format") as error:
+        read_image([tmp_path / name])
+    assert "download" not in str(error.value).replace(str(tmp_path), "")

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image, ImageFilter
 
 from phtrans_monai import UserError
-from phtrans_monai.images.files import read_image, read_labels, read_names, read_stamp, write_labels
+from phtrans_monai.images.files import read_image, read_labels, read_labels_on, read_names, read_stamp, write_labels
 
 RGB = np.random.default_rng(0).integers(256, size=(30, 44, 3), dtype=np.uint8)
 BLOB = np.hypot(*(np.indices((30, 44)) - [[[12]], [[25]]])) < 9
@@ -44,6 +44,9 @@ def with_palette(indices, *colours):
         ("grey16.png", lambda path: Image.fromarray(RGB[..., 0] * np.uint16(257)).save(path), RGB[..., [0, 0, 0]]),
         ("lzw.tif", lambda path: Image.fromarray(RGB).save(path, compression="tiff_lzw"), RGB),
         ("rgb16.tif", lambda path: tifffile.imwrite(path, RGB * np.uint16(257), photometric="rgb"), RGB),
+        ("a.bmp", lambda path: Image.fromarray(RGB).save(path), RGB),
+        ("turned.tif", with_exif_turn, RGB),
+        ("rgba.tif", lambda path: Image.fromarray(RGB).convert("RGBA").save(path), RGB),
         ("clinic.tif", lambda path: tifffile.imwrite(path, RGB, photometric="minisblack", planarconfig="contig"), RGB),
     ],
 )
@@ -58,6 +61,8 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path, name, write, expecte
         ("grey.png", MASK),
         ("bits.png", MASK.convert("1")),
         ("palette.png", MASK.convert("P")),
+        ("palette.gif", MASK),
+        ("bits.tif", MASK.convert("1")),
         ("rgb.tif", MASK.convert("RGB")),
         ("red.png", Image.fromarray(np.uint8([200, 0, 0]) * BLOB[..., None])),
         ("lossy.jpg", MASK.convert("RGB")),
@@ -114,7 +119,7 @@ def test_palette_indices_are_labels_named_by_their_colours(tmp_path):
     ("name", "pixels", "message"),
     [
         ("photograph.jpg", RGB // 2, "not black and white"),
-        ("photograph.png", RGB // 2, "several colours"),
+        ("photograph.png", RGB // 2, "1,3.. colours, so it is a photograph"),
         ("greys.jpg", np.uint8([[0, 255, 255, 255, 0, 128]]).repeat(20, 0).repeat(20, 1), "not black and white"),
         ("colours.jpg", np.uint8([[[255, 0, 0], [0, 255, 0]]]).repeat(40, 0).repeat(40, 1), "several colours"),
     ],
@@ -158,3 +163,28 @@ def test_a_real_16_bit_tiff(shared):
     np.testing.assert_allclose(upright(read_image([path]))[..., 1], tifffile.imread(path) / 257, rtol=1e-5)
     mask = path.with_name("mask2d.tif")
     np.testing.assert_array_equal(upright(read_labels(mask))[..., 0], tifffile.imread(mask))
+
+
+def test_colours_keep_their_meaning_in_a_mask_that_lacks_some(tmp_path):
+    colours, values = np.uint8([[0, 0, 0], [255, 0, 0], [0, 0, 200], [255] * 3]), np.array([0, 1, 2, 255])
+    table = {"the colour (255, 0, 0)": 1, "the colour (0, 0, 200)": 2}
+    for present in ([0, 1, 2, 3], [0, 2], [0, 2, 3]):
+        classes = np.array(present)[RGB[..., 0] % len(present)]
+        Image.fromarray(colours[classes]).save(path := tmp_path / "a.png")
+        labels = read_labels_on(path, read_image([path]).grid, path, table)
+        np.testing.assert_array_equal(upright(labels)[..., 0], values[classes])
+
+
+def test_a_mask_that_only_fits_the_upright_photo_needs_no_tag(tmp_path):
+    with_exif_turn(photo := tmp_path / "a.jpg")
+    MASK.save(mask := tmp_path / "a.png")
+    np.testing.assert_array_equal(upright(read_labels_on(mask, read_image([photo]).grid, photo))[..., 0], 255 * BLOB)
+    MASK.rotate(90, expand=True).save(mask)
+    with pytest.raises(UserError, match="turned by 90 degrees by its EXIF tag"):
+        read_labels_on(mask, read_image([photo]).grid, photo)
+
+
+def test_an_animation_is_refused(tmp_path):
+    MASK.save(tmp_path / "a.gif", append_images=[MASK.rotate(90)])
+    with pytest.raises(UserError, match="an animation"):
+        read_image([tmp_path / "a.gif"])
