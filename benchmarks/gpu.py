@@ -20,9 +20,9 @@ from torch.profiler import ProfilerActivity, profile
 
 import phtrans_monai as p
 from phtrans_monai.base.files import write_json
-from phtrans_monai.bundle.jobs import initialised
 from phtrans_monai.datasets.phantom import make_phantom, write_phantoms
 from phtrans_monai.images.geometry import Volume
+from phtrans_monai.settings.workflow import Workflow
 from phtrans_monai.transforms.resample import resize_image
 
 sys.path.append(str(Path(__file__).with_name("contenders")))
@@ -61,7 +61,8 @@ class Clock:
 def train_ours(bundle: Path, data: Path, steps: int, settings: dict[str, Any]) -> tuple[dict[str, float], Callable]:
     clock = Clock(steps)
     length = {"epochs": 1, "steps_per_epoch": clock.total, "compile": settings["device"] != "cpu"}
-    workflow = initialised(bundle / "configs" / "train.json", {"dataset_dir": data, **length, **settings})
+    workflow = Workflow(bundle, ["train"], {"dataset_dir": data, **length, **settings})
+    workflow.initialize()
     value = workflow.parser.get_parsed_content
     value("train#trainer").add_event_handler(Events.ITERATION_COMPLETED, lambda: clock())
     workflow.run()

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json, write_json
-from phtrans_monai.bundle.folder import models_folder
-from phtrans_monai.bundle.jobs import initialised
 from phtrans_monai.images.files import read_image, read_labels
 from phtrans_monai.images.geometry import Volume, cut
 from phtrans_monai.images.nifti import write_volume
+from phtrans_monai.models.folder import models_folder
+from phtrans_monai.settings.workflow import Workflow
 from phtrans_monai.transforms.resample import resize_image, resize_labels
 
 CT_SHAPE, CT_SPACING = (147, 512, 512), (2.5, 0.68, 0.68)  # a typical BCV scan
@@ -75,8 +75,9 @@ def untrained_bcv(bundle: Path, data: Path, **network: Any) -> Path:
     """The BCV bundle with its initial weights and the statistics of `data`. Speed does not depend on the weights."""
     shutil.copytree(BCV_BUNDLE / "configs", bundle / "configs")
     settings = {f"network_def#{key}": value for key, value in network.items()}
-    value = initialised(bundle / "configs" / "train.json", {"dataset_dir": data, **settings}).parser.get_parsed_content
-    value("record").save(models_folder(bundle))
+    workflow = Workflow(bundle, ["train"], {"dataset_dir": data, **settings})
+    [record], value = workflow.initialize(), workflow.parser.get_parsed_content
+    record.save(models_folder(bundle))
     torch.save(value("network_def").state_dict(), models_folder(bundle) / "model.pt")
     return with_peer_model(bundle)
 

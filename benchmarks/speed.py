@@ -16,12 +16,12 @@ from networks import matrix_rate, operations, print_networks
 
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json
-from phtrans_monai.bundle.folder import models_folder
 from phtrans_monai.datasets.convert import write_nnunet
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.datasets.phantom import write_phantoms
 from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
+from phtrans_monai.models.folder import models_folder
 from phtrans_monai.models.record import HISTORY
 
 CONTENDERS = Path(__file__).with_name("contenders")

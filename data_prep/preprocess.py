@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from phtrans_monai.bundle.jobs import PREPROCESS, train
 from phtrans_monai.cli import run_script
+from phtrans_monai.jobs.train import preprocess
 
 
-def preprocess(bundle: Path, data: Path | None = None) -> None:
+def fill_cache(bundle: Path, data: Path | None = None) -> None:
     """Fill a bundle's cache ahead of training, which otherwise does it on first use."""
-    train(bundle, dataset_dir=data, run=PREPROCESS)
+    preprocess(bundle, dataset_dir=data)
 
 
 if __name__ == "__main__":
-    run_script(preprocess)
+    run_script(fill_cache)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+import phtrans_monai
 from phtrans_monai.datasets.phantom import write_phantoms
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -14,13 +15,25 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def shared():
-    """The folder with `data/` and `parity/`. Tests that need it are skipped without it, except in CI."""
+def unavailable():
+    """Skip a test for want of something outside the project, or fail it in CI."""
+    return pytest.fail if os.environ.get("PHTRANS_REQUIRE_TEST_DATA") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def shared(unavailable):
+    """The folder with `data/` and `parity/`."""
     folder = Path(os.environ.get("PHTRANS_TEST_DATA", Path(__file__).parents[2] / "shared"))
     if not (folder / "parity").is_dir():
-        stop = pytest.fail if os.environ.get("PHTRANS_REQUIRE_TEST_DATA") else pytest.skip
-        stop(f"no test data in {folder}; set PHTRANS_TEST_DATA")
+        unavailable(f"no test data in {folder}; set PHTRANS_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """Export without TorchScript and ONNX, which take most of its time."""
+    monkeypatch.setattr("phtrans_monai.bundle.export.assemble.write_formats", lambda *_: None)
+    return phtrans_monai.export
 
 
 @pytest.fixture(scope="session")

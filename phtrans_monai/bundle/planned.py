@@ -46,7 +46,7 @@ def plan_settings(plan: Plan, facts: Settings, prints: Fingerprint) -> Settings:
         flat = dims == 2 or max(plan.patch) > ANISOTROPIC * plan.patch[0] or plan.spacing[0] > 2 * plan.spacing[1]
         settings |= {
             "mirror_axes": mirror_axes if thorough else [],
-            "preprocessing#transforms#1#coarsest_first": prints.coarsest_first,
+            "preprocessing#transforms#Reorientd#coarsest_first": prints.coarsest_first,
             "train#spatial#degrees": [30] if flat else [30 if thorough else 10] * 3,
             "train#spatial#turn_prob": 0.15 if prints.coarsest_first else 0,  # an oblique slice has no fixed up
         }
@@ -59,7 +59,7 @@ def plan_settings(plan: Plan, facts: Settings, prints: Fingerprint) -> Settings:
 
 def recipe_settings(recipe: Settings, facts: Settings, prints: Fingerprint) -> Settings:
     """A paper's network, patch and training, with the labels of other data and, for volumes, their scale."""
-    if prints.pictures != ("preprocessing#transforms#5#antialias" in recipe):
+    if prints.pictures != ("preprocessing#transforms#Resampled#antialias" in recipe):
         kind = "pictures" if prints.pictures else "volumes"
         raise UserError(f"This recipe is not for {kind}. Choose another, or plan its network with `--network`.")
     description = f"The recipe of {recipe['about']['name']}, applied to other data."
@@ -75,8 +75,8 @@ def recipe_settings(recipe: Settings, facts: Settings, prints: Fingerprint) -> S
             "intensity": prints.intensity(),
             "spacing": [new if old else None for old, new in zip(recipe["spacing"], spacing, strict=True)],
             "network_def#in_channels": "$len(@intensity)",
-            "preprocessing#transforms#0#as_background": [],
-            "preprocessing#transforms#1#coarsest_first": prints.coarsest_first,
+            "preprocessing#transforms#LoadImaged#as_background": [],
+            "preprocessing#transforms#Reorientd#coarsest_first": prints.coarsest_first,
         }
     if recipe.get("regions"):
         return settings | _as_regions(facts) | _ratios(facts)

@@ -3,17 +3,15 @@
 import html
 import json
 import re
-from copy import deepcopy
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
 from jinja2 import Environment, FileSystemLoader
-from monai.bundle import ConfigParser
 
+from ..base.configs import as_text, root_id, updated
 from ..base.files import write_text
-from .folder import as_text
 from .recipes import Settings, combine, read_recipe, recipe_names
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -24,13 +22,19 @@ SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/downlo
 
 
 def write_bundle(folder: Path, settings: Settings) -> None:
-    """`settings` has `about`, `labels` (foreground values to names), any `added` ids, and values for config ids."""
+    """Write a bundle's configs and documents.
+
+    Args:
+        folder: The bundle's folder.
+        settings: Values for config ids, in which a transform goes by its class's name. Beside those it has `about` for
+            the metadata, `labels` without the background, any `added` ids that the templates lack, and any earlier
+            `stages`: for each one's name, the `parts` of its recipe and its own settings.
+    """
     settings = dict(settings)
-    if "finder" in settings.get("added", {}):
-        shared = {key: settings[key] for key in ("labels", "regions")}
-        write_bundle(
-            folder / "finder", combine(["planned", "short", "pictures", "resized", "regions", "finder"], shared)
-        )
+    shared = {key: settings.get(key) for key in ("labels", "regions")}
+    for name, stage in settings.pop("stages", {}).items():
+        own = {key: value for key, value in stage.items() if key != "parts"}
+        write_bundle(folder / name, combine(stage["parts"], shared | own))
     about = settings.pop("about")
     added = settings.pop("added", {})
     labels = {0: "background", **settings["labels"]}
@@ -62,7 +66,7 @@ def write_licence(folder: Path) -> None:
 
 
 def read_template(name: str) -> Settings:
-    """That of evaluation stands on that of inference."""
+    """Read the template of a config. The one for evaluation adds to the one for inference."""
     template = yaml.safe_load((TEMPLATES / f"{name}.yaml").read_bytes())
     base = read_template("inference") if name == "evaluate" else {}
     return {key: value for key, value in base.items() if key != "inference"} | template
@@ -80,17 +84,17 @@ def write_shipped_bundles(folder: str | Path) -> None:
 
 
 def _filled(template: Settings, settings: Settings) -> Settings:
-    parser = ConfigParser(deepcopy(template))
-    for key, value in deepcopy(settings).items():
-        job, _, key = key.rpartition(" ")  # "train run" is the `run` of train.json alone
-        if key.split("#")[0] in template and (not job or job in template):
-            parser[key] = value
-    return parser.get()
+    values = {}
+    for key, value in settings.items():
+        job, _, key = key.rpartition(" ")  # "train run" is the `run` of train.json alone.
+        if root_id(key) in template and (not job or job in template):
+            values[key] = value
+    return updated(template, values)
 
 
 def _json(config: Any) -> str:
-    """Indented, but with each list of numbers on one line."""
-    text = json.dumps(config, indent=2, ensure_ascii=False)
+    """Indent a config, but keep each list of numbers on one line. MONAI reads it in the locale's encoding."""
+    text = json.dumps(config, indent=2, ensure_ascii=True)
     return re.sub(r"\[\n(\s*([-\d.e]+|null),?\n)+\s*\]", lambda match: json.dumps(json.loads(match[0])), text) + "\n"
 
 
@@ -113,7 +117,7 @@ def _metadata(about: Settings, train: Settings) -> Settings:
 
 
 def data_format(train: Settings, modality: str) -> Settings:
-    """The network's tensors. Outputs are listed by their values in a mask, which is how MONAI Label reads them."""
+    """Describe the network's tensors. Outputs are listed by their values in a mask, as MONAI Label reads them."""
 
     def tensor(form: str, channels: dict[str, str]) -> Settings:
         return {

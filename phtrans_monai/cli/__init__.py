@@ -9,21 +9,25 @@ import typer
 
 from ..base.errors import UserError
 from . import data, exchange, prediction, scores, training
+from .help import PlainHelp
 
 app = typer.Typer(
     help="Transformer segmentation of medical images, as MONAI bundles.",
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for group in (data, training, prediction, scores, exchange):
+    for command in group.commands.registered_commands:
+        command.cls = PlainHelp
     app.add_typer(group.commands)
 
 
 def run_script(command: Callable[..., None]) -> None:
     """Run one function as a program that reports errors as `phtrans` does."""
-    script = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    script.command()(command)
+    script = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    script.command(cls=PlainHelp)(command)
     main(script)
 
 
@@ -31,6 +35,7 @@ def main(program: typer.Typer = app) -> None:
     # torch and MONAI import a million objects, which the collector would search again and again, and once more at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    sys.path.append("")  # A user's own network may lie in the working folder, as under `python -m monai.bundle`.
     try:
         program()
     except SystemExit as stop:

@@ -5,14 +5,16 @@ from typing import Any
 
 from ..base.files import atomic
 from ..base.progress import say
-from ..bundle.folder import labels_of, models_folder
-from ..bundle.jobs import predict, train
+from ..bundle.folder import labels_of
 from ..datasets.layouts import read_dataset
 from ..datasets.phantom import write_phantoms
 from ..images.drawing import draw_labels
 from ..images.files import read_image, read_labels
+from ..models.folder import models_folder
 from .evaluate import evaluate
 from .plan import plan
+from .predict import predict
+from .train import train
 
 
 def demo(output: str | Path = "demo", minutes: float = 1) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..base.configs import as_text
 from ..base.errors import UserError
 from ..base.files import read_json
 from ..base.progress import say
 from ..bundle.air import remember_air
-from ..bundle.folder import as_text
 from ..bundle.planned import PLANNED, plan_settings, recipe_settings
 from ..bundle.recipes import Settings, read_recipe
 from ..bundle.writer import write_bundle

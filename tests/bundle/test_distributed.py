@@ -66,7 +66,7 @@ def play(folder):
     clock = SimpleNamespace(now=time.time())  # the second process's runs twice as fast
     sys.modules["phtrans_monai.training.budget"].time = SimpleNamespace(time=lambda: clock.now)
     tick = lambda: setattr(clock, "now", clock.now + 100 * (rank + 1))  # noqa: E731
-    run("budget", Events.ITERATION_STARTED, tick, epochs="$None", minutes=15, started=clock.now)
+    run("budget", Events.ITERATION_STARTED, tick, epochs="$None", minutes=15, **{"train#trainer#started": clock.now})
     (folder / f"{rank}.json").write_text(json.dumps(ends))
 
 

@@ -8,7 +8,7 @@ from monai.bundle import ConfigWorkflow
 
 import phtrans_monai as p
 from phtrans_monai.bundle.export import assemble
-from phtrans_monai.bundle.jobs import plain_errors
+from phtrans_monai.settings.workflow import plain_errors
 
 
 def evaluated(bundle, folder="held_out", **flags):

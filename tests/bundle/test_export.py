@@ -22,9 +22,9 @@ from ignite.engine import Events
 from PIL import Image
 
 import phtrans_monai as p
-from phtrans_monai.bundle.export import assemble, formats
-from phtrans_monai.bundle.jobs import initialised
+from phtrans_monai.bundle.export import formats
 from phtrans_monai.models.record import Record
+from phtrans_monai.settings.workflow import Workflow
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
 
@@ -77,13 +77,6 @@ def stock(tmp_path_factory):
 
     assert "No module named 'phtrans_monai'" in python("-c", "import phtrans_monai").stderr
     return stock
-
-
-@pytest.fixture
-def quickly(monkeypatch):
-    """Export without TorchScript and ONNX, which take most of its time."""
-    monkeypatch.setattr(assemble, "write_formats", lambda *_: None)
-    return p.export
 
 
 def test_metadata_meets_the_schema(exported, shared):
@@ -200,7 +193,9 @@ def test_a_retrained_export_drops_the_old_post_processing(trained, quickly, ball
 
 
 def test_an_unfinished_extension_stays_off_the_card(trained, quickly, tmp_path):
-    trainer = initialised(Path(config(trained, "train")), {"epochs": 50, "steps_per_epoch": 1}).trainer
+    workflow = Workflow(trained, ["train"], {"epochs": 50, "steps_per_epoch": 1})
+    workflow.initialize()
+    trainer = workflow.trainer
     trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
     trainer.run()
     bundle = quickly(trained, tmp_path / "out")

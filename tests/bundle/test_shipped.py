@@ -49,9 +49,9 @@ def test_metadata_meets_the_model_zoos_schema(shipped, shared, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "published"),  # less the two coarsest heads of PHTrans, which have no weight in its loss
+    ("name", "count"),  # These are counts of the authors' code or, without it, of our own reading of the paper.
     [
-        ("phtrans_bcv", 36_432_636 - 2 * 4368),
+        ("phtrans_bcv", 36_432_636 - 2 * 4368),  # The two coarsest heads have no weight in the loss.
         ("phtrans_acdc", 35_696_700 - 2 * 1248),
         ("swin_unet2d_bcv", 27_168_900),
         ("biunet_isic2018", 28_101_250),
@@ -59,17 +59,17 @@ def test_metadata_meets_the_model_zoos_schema(shipped, shared, name):
         ("pdau_net_drishti", 9_393_530),
     ],
 )
-def test_paper_bundles_have_the_published_size(shipped, name, published):
+def test_paper_bundles_keep_their_parameter_counts(shipped, name, count):
     parser = monai.bundle.ConfigParser(json.loads((shipped / name / "configs/inference.json").read_text()))
     with torch.device("meta"):
-        assert sum(weight.numel() for weight in parser.get_parsed_content("network_def").parameters()) == published
+        assert sum(weight.numel() for weight in parser.get_parsed_content("network_def").parameters()) == count
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in recipe_names() if name.endswith(("bcv", "acdc"))])
-def test_each_bundle_trains_predicts_and_evaluates(shipped, shared, phantoms, tmp_path, name):
+def test_each_bundle_trains_predicts_and_evaluates(shipped, request, phantoms, tmp_path, name):
     bundle = shutil.copytree(shipped / name / "configs", tmp_path / name / "configs").parent
-    data = phantoms if "bcv" in name else shared / "data/ACDC"
+    data = phantoms if "bcv" in name else request.getfixturevalue("shared") / "data/ACDC"
     scan = next(data.rglob("img0001.nii.gz" if "bcv" in name else "patient002_frame01.nii.gz"))
     monai.bundle.run("training", config_file=config(bundle, "train"), dataset_dir=str(data), **shrunk(name))
     monai.bundle.run("inference", config_file=config(bundle, "inference"), dataset_dir=str(scan))

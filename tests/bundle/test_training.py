@@ -65,7 +65,7 @@ def test_a_time_budget_counts_across_a_resume(planned, monkeypatch):
             raise KeyboardInterrupt
 
     for _ in range(2):
-        trainer = trainer_of(planned, minutes=50, steps_per_epoch=3, started=clock[0])
+        trainer = trainer_of(planned, minutes=50, steps_per_epoch=3, **{"train#trainer#started": clock[0]})
         trainer.add_event_handler(Events.GET_BATCH_COMPLETED, tick)
         try:
             trainer.run()

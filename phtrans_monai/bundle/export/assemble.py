@@ -12,9 +12,9 @@ import yaml
 from ...base.errors import UserError
 from ...base.files import write_json, write_text
 from ...base.progress import say
+from ...models.folder import models_folder, stage_folders, trained_record
 from ...models.record import HISTORY, WEIGHTS
-from ..folder import config_path, models_folder
-from ..resolve import trained_record
+from ...settings.request import config_path
 from ..writer import TEMPLATES, write_configs
 from .card import write_documents
 from .configs import baked_configs, public, standalone
@@ -64,9 +64,9 @@ def _assemble(source: Path, fold: int | None, folder: Path, url: str | None) -> 
     models = models_folder(source, fold)
     configs = baked_configs(source, trained_record(models))
     _copy_weights(models, models_folder(folder))
-    if "finder" in configs["inference"]:
-        write_configs(folder / "finder", baked_configs(source / "finder", trained_record(models / "finder")))
-        _copy_weights(models / "finder", models_folder(folder) / "finder")
+    for stage in stage_folders(models):
+        write_configs(folder / stage.name, baked_configs(source / stage.name, trained_record(stage)))
+        _copy_weights(stage, models_folder(folder) / stage.name)
     configs["metadata"] = write_documents(source, fold, folder, configs)
     write_configs(folder, standalone(configs))
     shutil.copytree(PACKAGE, folder / "scripts" / PACKAGE.name, ignore=shutil.ignore_patterns(*NOT_COPIED))

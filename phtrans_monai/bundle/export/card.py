@@ -6,14 +6,15 @@ from importlib.metadata import requires, version
 from pathlib import Path
 from typing import Any
 
+from ...base.configs import from_text
 from ...base.curves import draw_curves
 from ...base.files import atomic, read_json, write_text
 from ...evaluation.report import HEADINGS
+from ...models.folder import models_folder, weights_digest
 from ...models.record import Record
-from ..folder import config_path, from_text, models_folder
+from ...settings.request import config_path
 from ..planned import PLANNED
 from ..recipes import Settings
-from ..resolve import weights_digest
 from ..writer import DISTRIBUTION, render, write_licence
 from .configs import Configs
 

@@ -6,22 +6,21 @@ from pathlib import Path
 
 from monai.bundle import ReferenceResolver
 
+from ...base.configs import references
 from ...base.errors import UserError
-from ...base.files import read_json
 from ...models.record import Record
 from ...networks import SWIN_TINY
+from ...settings.request import Request, config_path, read_config
+from ...settings.resolve import take_up_record
+from ...settings.table import LOCAL, ids_with
+from ...settings.workflow import BUNDLE_FOLDER
 from ...transforms.normalise import needs_statistics
-from ..flags import references
-from ..folder import config_path
 from ..recipes import Settings
 from ..writer import CONFIGS, data_format, read_template
 
 Configs = dict[str, Settings]
 
-LOCAL_KEYS = (
-    *("bundle_root", "dataset_dir", "output_dir", "cache_dir", "models_dir", "device"),
-    *("fold", "init_from", "split_file", "patients", "ensemble", "all_folds"),
-)
+LOCAL_KEYS = ids_with(LOCAL)
 ABSOLUTE_PATH = re.compile(r"""(^|(?<!\+ )(?<!\+)['"])(~?/\w|[A-Za-z]:[\\/]|\\\\\w)""")  # but not `@root + '/logs'`
 
 
@@ -31,15 +30,16 @@ def baked_configs(bundle: Path, record: Record) -> Configs:
         raise UserError(
             f"The weights of {bundle} lack intensity statistics. Run `phtrans import-weights` again with `--data`."
         )
-    configs = {name: read_json(config_path(bundle, name)) for name in (*CONFIGS, "metadata")}
+    configs = {name: read_config(bundle, name) for name in (*CONFIGS, "metadata")}
     train, inference, model = configs["train"], configs["inference"], public(record.model)
     training_only = train.keys() - inference.keys() - references(model)
+    model["labels"] = take_up_record(Request.of(inference, {}), record)["labels"]  # They may have new names.
     train |= model
     inference |= {key: value for key, value in model.items() if key not in training_only}
     if train["pretrained"] != SWIN_TINY:
         train["pretrained"] = None
     for name in CONFIGS:
-        defaults = read_template("model") | read_template(name) | {"dataset_dir": "data"}
+        defaults = read_template("model") | read_template(name) | {"dataset_dir": "data", "stages_dir": BUNDLE_FOLDER}
         configs[name] |= {key: defaults.get(key) for key in LOCAL_KEYS if key in configs[name]}
         _refuse_paths(configs[name], config_path(bundle, name))
     modality = configs["metadata"]["network_data_format"]["inputs"]["image"]["modality"]

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from ...base.errors import UserError
 from ...base.files import atomic
 from ...base.progress import say
+from ...models.folder import models_folder
 from ...models.record import EXPORTS, WEIGHTS
 from ...networks import load_strictly, read_state
-from ..folder import config_path, models_folder
+from ...settings.request import config_path
 from ..recipes import Settings
 
 TOLERANCE = 1e-3  # of the largest logit

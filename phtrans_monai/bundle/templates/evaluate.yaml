@@ -1,8 +1,9 @@
 # With inference.yaml, an overlay on train.json: segment the held-out cases and score them.
-output_dir: $str(@bundle_root) + '/eval/' + ('ensemble' if @members else 'held_out' if @fold is None else @models_dir.name)
+output_dir: >-
+  $str(@bundle_root) + '/eval/' +
+  ('ensemble' if @all_folds or @ensemble else 'held_out' if @fold is None else os.path.basename(@models_dir))
 convention: standard
 tolerance: 1.0
-made_with: null
 held_out: $@cases.held_out()
 dataset:
   _target_: Dataset
@@ -22,7 +23,6 @@ scores:
   convention: "@convention"
   tolerance: "@tolerance"
   only: $[case.id for case in @held_out]
-  made_with: "@made_with"
   histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
 run: [$phtrans_monai.all_gather(@evaluator.run), $phtrans_monai.on_rank_zero(@scores)] # under torchrun, once all masks are there

@@ -13,8 +13,6 @@ slicer: false
 redo: false
 extras: {probabilities: "@probabilities", volumes: "@volumes", overlay: "@overlay", slicer: "@slicer"}
 labels_in_body: $phtrans_monai.trained_record(@models_dir).labels_in_body
-members: []
-stamp: null
 network:
   _target_: phtrans_monai.load_network
   network: "@network_def"
@@ -36,7 +34,6 @@ postprocessing:
   transforms:
     - _target_: phtrans_monai.Restored
       values: "@label_values"
-      ensemble: $[member.logits for member in @members]
       probabilities: "@probabilities"
     - _target_: phtrans_monai.KeepLargestd # a host application skips `initialize`, so the record is read here too
       groups: $phtrans_monai.trained_record(@models_dir).keep_largest if @keep_largest is None else @keep_largest
@@ -51,7 +48,6 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
-  stamp: "@stamp"
   redo: "@redo"
 initialize: [$phtrans_monai.prepare_prediction()]
 run: [$@evaluator.run()]

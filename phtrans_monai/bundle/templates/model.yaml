@@ -1,10 +1,10 @@
 # What training and prediction share. Recipes and plans fill in the nulls.
-imports: [$import phtrans_monai]
+imports: [$import phtrans_monai, $import os]
 bundle_root: $phtrans_monai.bundle_folder()
 dataset_dir: null
 output_dir: null
 fold: null
-models_dir: $phtrans_monai.models_folder(@bundle_root, @fold)
+models_dir: $str(phtrans_monai.models_folder(@bundle_root, @fold))
 device: $phtrans_monai.choose_device()
 amp: true
 labels: null

@@ -1,5 +1,5 @@
 # Training, with nnU-Net v1's recipe as the default.
-output_dir: $str(@bundle_root) + '/logs/' + @models_dir.name
+output_dir: $str(@bundle_root) + '/logs/' + os.path.basename(@models_dir)
 cache_dir: $str(@bundle_root) + '/cache'
 dataset_source: ""
 val_fraction: 0.1
@@ -17,9 +17,6 @@ seed: 0
 compile: null
 init_from: null
 pretrained: null
-started: null
-record: null
-new_round: false
 cases:
   _target_: phtrans_monai.load_split
   dataset_dir: "@dataset_dir"
@@ -83,17 +80,14 @@ train:
     - {_target_: phtrans_monai.TensorBoard, log_dir: "@output_dir", labels: "@labels"}
     - _target_: phtrans_monai.Checkpoints
       folder: "@models_dir"
-      record: "@record"
       init_from: "@init_from"
       pretrained: "@pretrained"
       seconds: "@checkpoint_seconds"
-      new_round: "@new_round"
   trainer:
     _target_: phtrans_monai.Trainer
     device: "@device"
     max_epochs: "@epochs"
     minutes: "@minutes"
-    started: "@started"
     epoch_length: "@steps_per_epoch"
     train_data_loader: "@train#dataloader"
     augmentation: "@train#augmentation"

@@ -8,4 +8,4 @@ dataset_source: >-
   --dataset_dir.
 labels: ACDC
 intensity: [{scheme: zscore}]
-preprocessing#transforms#1: {_target_: phtrans_monai.Reorientd, axes: SPL, coarsest_first: true}
+preprocessing#transforms#Reorientd: {_target_: phtrans_monai.Reorientd, axes: SPL, coarsest_first: true}

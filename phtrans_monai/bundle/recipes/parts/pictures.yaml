@@ -1,6 +1,6 @@
 # For pictures in general: flips come from `mirror_axes`.
-preprocessing#transforms#2#_disabled_: true
-preprocessing#transforms#5#antialias: true
+preprocessing#transforms#CropNonzerod#_disabled_: true
+preprocessing#transforms#Resampled#antialias: true
 train#spatial#degrees: [180]
 train#spatial#rotate_prob: 0.8
 train#spatial#scale: [0.75, 1.25]

@@ -1,3 +1,3 @@
 # Each picture or slice is resized to the patch.
 spacing: [null, null, null]
-preprocessing#transforms#5#size: $[None, *@patch_size]
+preprocessing#transforms#Resampled#size: $[None, *@patch_size]

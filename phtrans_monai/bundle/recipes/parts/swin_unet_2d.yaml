@@ -1,6 +1,6 @@
 # The Swin-Unet paper's recipe: whole slices, resized to the patch.
 patch_size: [224, 224]
-preprocessing#transforms#2#_disabled_: true
+preprocessing#transforms#CropNonzerod#_disabled_: true
 network_def#in_channels: 3
 network_def#patch_size: 4
 network_def#window: 7

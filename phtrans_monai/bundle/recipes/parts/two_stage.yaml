@@ -1,19 +1,22 @@
 # PDAU-net++'s method: find the object, crop around it, equalise, and segment the polar form.
+stages:
+  finder: {parts: [planned, short, pictures, resized, regions, finder]}
 added:
   crop_size: 512
   polar: true
   cup_to_disc: true
-  finder_bundle: $phtrans_monai.bundle_folder() / 'finder'
+  stages_dir: $phtrans_monai.bundle_folder()
   finder:
-    _target_: phtrans_monai.Finder
-    bundle: "@finder_bundle"
-    models_dir: $@models_dir / 'finder'
+    _target_: phtrans_monai.Stage
+    bundle: $str(@stages_dir) + '/finder'
+    models_dir: $str(@models_dir) + '/finder'
+    share: 0.12
     device: "@device"
     amp: "@amp"
 preprocessing#transforms:
   - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
   - {_target_: phtrans_monai.Reorientd, axes: SAL}
-  - {_target_: phtrans_monai.CropAroundd, size: "@crop_size", locate: "@finder"}
+  - {_target_: phtrans_monai.CropAroundd, size: "@crop_size", stage: "@finder"}
   - {_target_: phtrans_monai.Resampled, size: "$[None, *@patch_size]", antialias: true}
   - {_target_: phtrans_monai.Claheed, clip_limit: 2, tiles: 8}
   - {_target_: phtrans_monai.Normalised, intensity: "@intensity"}
@@ -30,11 +33,6 @@ validate#inferer#_target_: phtrans_monai.PolarWindow
 validate#inferer#polar: "@polar"
 inferer#_target_: phtrans_monai.PolarWindow
 inferer#polar: "@polar"
-postprocessing#transforms#1: {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
+postprocessing#transforms#KeepLargestd: {_target_: phtrans_monai.SolidRegionsd, values: "@label_values", regions: "@regions"}
 extras#cup_to_disc: "@cup_to_disc"
-train run:
-  - >-
-    $@finder.train(@epochs, @minutes, steps_per_epoch=@steps_per_epoch if @epochs else None, dataset_dir=@dataset_dir,
-    val_fraction=@val_fraction, test_fraction=@test_fraction, fold=@fold, seed=@seed, cache_dir=@cache_dir,
-    output_dir=str(@output_dir) + '/finder')
-  - $@train#trainer.run()
+train run: [$@finder.train(), $@train#trainer.run()]

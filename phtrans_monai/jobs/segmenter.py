@@ -12,24 +12,41 @@ from ..images.files import is_picture
 from ..images.geometry import Volume
 from ..inference.predictor import infer
 from ..inference.saving import mask_array
+from ..settings.workflow import Workflow, plain_errors
 from ..transforms.restore import Prediction
-from .folder import config_path
-from .jobs import initialised, places, plain_errors
+
+Location = str | Path
+
+
+def path_settings(inputs: Location | Sequence[Location], output: Location) -> dict[str, Any]:
+    """Return a prediction's inputs and output as values of config ids."""
+    paths = [Path(inputs)] if isinstance(inputs, Location) else [Path(path) for path in inputs]
+    return {"dataset_dir": paths, "output_dir": Path(output)}
 
 
 class Segmenter:
-    """The bundle's inference config, with `overrides` for its ids, such as `fold=0`, `fast=True` or `device="cpu"`."""
+    """A trained bundle, loaded once, that segments files and arrays.
 
-    def __init__(self, bundle: str | Path, **overrides: Any) -> None:
+    Args:
+        bundle: The bundle's folder.
+        overrides: Values for ids of its inference config, such as `fold=0`, `fast=True` or `device="cpu"`.
+
+    Attributes:
+        labels: The name of each label value.
+        network: The trained network, which expects the bundle's preprocessing.
+    """
+
+    def __init__(self, bundle: Location, **overrides: Any) -> None:
+        workflow = Workflow(bundle, ["inference"], overrides)
         with plain_errors():
-            self._parser = initialised(config_path(bundle, "inference"), overrides).parser
-            self.setting = self._parser.get_parsed_content
+            [self.ensemble] = [result for result in workflow.initialize() if hasattr(result, "stamp")]
+            self._parser, self.setting = workflow.parser, workflow.parser.get_parsed_content
             self.labels = {int(value): name for value, name in self.setting("labels").items()}
             parts = map(self.setting, ("preprocessing", "inferer", "network", "postprocessing"))
             self.preprocessing, self.inferer, self.network, self.postprocessing = parts
 
     def __call__(self, scan: str | Path | Sequence[str | Path] | np.ndarray, affine: Any = None) -> np.ndarray:
-        """The mask of a file, of one scan's channel files, or of an array.
+        """Return the mask of a file, of one scan's channel files, or of an array.
 
         An array with an `affine` is a volume as nibabel gives it, (x, y, z) or (x, y, z, channels). One without is a
         picture, (rows, columns) or (rows, columns, colours). Masks are laid out in the same way.
@@ -46,12 +63,12 @@ class Segmenter:
 
     def predict(self, inputs: str | Path | Sequence[str | Path], output: str | Path) -> None:
         """Write masks as `phtrans predict` does, by the config's own `run`."""
-        loaded = {"network": self.network, "preprocessing": self.preprocessing}  # any change drops what was built
-        self._parser.update(loaded | places(inputs, output))
+        loaded = {"network": self.network, "preprocessing": self.preprocessing}  # Any change drops what was built.
+        self._parser.update(loaded | path_settings(inputs, output))
         with plain_errors():
             self.setting("run")
 
     def logits(self, scan: Volume) -> Prediction:
-        """This model's own logits, on the network's grid."""
+        """Return this model's own logits, on the network's grid."""
         sample = self.preprocessing({"image": scan})
         return infer(sample, self.inferer, self.network), sample["image"].affine.numpy()

@@ -1,0 +1,162 @@
+"""Training a bundle: the command, and the `initialize` that decides how a run starts."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..base.configs import as_text, class_name
+from ..base.errors import UserError
+from ..datasets.cases import DataSet
+from ..inference.runtime import choose_device
+from ..models.folder import models_folder, trained_record
+from ..models.record import CHECKPOINT, WEIGHTS, Record
+from ..networks import validate_network
+from ..settings.request import Request, read_config
+from ..settings.resolve import (
+    new_record,
+    require_match,
+    resolve_fine_tuning,
+    resolve_learning_rate,
+    resolve_training,
+    take_up_record,
+)
+from ..settings.workflow import Workflow, evaluator_of, running_hook
+from ..training.distributed import join, on_rank_zero
+from .cases import cases_of, checked_cases, listed_roles, with_cases
+from .statistics import with_findings, with_statistics
+
+START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
+
+
+def train(bundle: str | Path, *, started: float | None = None, **overrides: Any) -> None:
+    """Train a bundle, or resume its training.
+
+    Args:
+        bundle: The bundle's folder.
+        started: The `time.time()` from which a budget in minutes counts. By default that is now.
+        overrides: Values for config ids, such as `minutes=10`, `fold=0` or `init_from="other"`.
+    """
+    Workflow(bundle, ["train"], overrides, started).execute()
+
+
+def preprocess(bundle: str | Path, **overrides: Any) -> None:
+    """Fill the cache that `train` would fill with the same arguments, and train nothing."""
+    train(bundle, **overrides, run=["$@train#dataset", "$@validate#dataset"])
+
+
+def prepare_training() -> Record:
+    """Check the flags and the data of the running `train.json`, and start or take up the model's record."""
+    hook = running_hook()
+    request = resolve_training(hook.request("train"))
+    value = evaluator_of(request)
+    join(choose_device(value("device")))
+    folder = Path(value("models_dir"))
+    is_hosted = (folder / WEIGHTS).exists() and _is_monai_label(request)
+    is_resumed = (folder / CHECKPOINT).exists() and not is_hosted
+    if is_hosted or is_resumed:
+        request = take_up_record(request, Record.load(folder) if is_resumed else trained_record(folder))
+    dataset, source = checked_cases(request), None
+
+    if is_resumed:
+        record, dataset = _resumed(request, folder, dataset)
+    elif is_hosted:
+        request, record = _next_round(request, folder, dataset)
+    else:
+        request, source = _with_source(request, folder)
+        request = with_statistics(request, dataset)
+        record = _first_record(request, hook.folder, dataset, source)
+    _validate_network(request)
+    record = on_rank_zero(lambda: with_findings(record, request, dataset))
+    request = with_cases(resolve_learning_rate(request, record), dataset)
+
+    new_round = (folder / WEIGHTS).exists() and not (is_resumed or (is_hosted and _is_cut_short(folder, dataset)))
+    hook.apply(
+        request,
+        {
+            "Trainer": {"started": hook.started},
+            "Checkpoints": {"record": record, "new_round": new_round},
+            "Stage": {"outer": request},
+        },
+    )
+    torch.manual_seed(value("seed"))
+    return record
+
+
+def _validate_network(request: Request) -> None:
+    """Refuse a network that does not fit its patch, before any time is spent on preprocessing."""
+    value = evaluator_of(request)
+    # Earlier stages may add channels to those of the scans.
+    channels = value("network_def#in_channels") if "in_channels" in request["network_def"] else len(value("intensity"))
+    validate_network(value("network_def"), [channels, *value("patch_size")], len(value("regions") or value("labels")))
+
+
+def _resumed(request: Request, folder: Path, dataset: DataSet) -> tuple[Record, DataSet]:
+    """Return the record of the run in `folder` and its cases, if this request continues that run."""
+    record = Record.load(folder)
+    if not (cases := cases_of(record, dataset)):
+        raise UserError(
+            f"The training in {folder} began on other cases than those now given: some scan or label was added, "
+            "removed or changed. To go on from its weights with these, run `phtrans plan DATA --from BUNDLE "
+            f"--output NEW`. {START_AGAIN}"
+        )
+    if request["init_from"] and not record.fine_tuned:
+        raise UserError(f"The training in {folder} began without `init_from`. {START_AGAIN}")
+    require_match(request, record, folder, f"To resume, undo that change. {START_AGAIN}")
+    return record, cases
+
+
+def _is_monai_label(request: Request) -> bool:
+    """MONAI Label lists the cases itself, and adds a handler that loads the present weights."""
+    handlers = map(class_name, request["train"]["handlers"])
+    return "train" in listed_roles(request) and "CheckpointLoader" in handlers
+
+
+def _is_cut_short(folder: Path, dataset: DataSet) -> bool:
+    record = Record.load(folder)
+    return not record.finished and (folder / CHECKPOINT).exists() and cases_of(record, dataset) is not None
+
+
+def _next_round(request: Request, folder: Path, dataset: DataSet) -> tuple[Request, Record]:
+    """Each call of MONAI Label fine-tunes the present model anew, unless it repeats a call that was cut short."""
+    record = trained_record(folder)
+    require_match(request, record, folder, f"Undo that change. {START_AGAIN}")
+    if _is_cut_short(folder, dataset):
+        return request, record
+    request = with_statistics(request.changed({"pretrained": None}), dataset)
+    model = record.model | {"intensity": request["intensity"]}
+    return request, replace(record, model=model, cases=dataset.digest(), fine_tuned=True)
+
+
+def _with_source(request: Request, folder: Path) -> tuple[Request, Record | None]:
+    """Find the model that `init_from` names, if any, and see that no weights in `folder` would be lost."""
+    value, source, record = evaluator_of(request), None, None
+    if request["init_from"]:
+        weights = _weights_at(Path(value("init_from")))
+        source, record = weights.parent, trained_record(weights.parent)
+        if (dims := len(record.model["patch_size"])) != len(value("patch_size")):
+            raise UserError(f"{weights} is a {dims}D model, and this bundle is not. Plan it with `--dims {dims}`.")
+        request = resolve_fine_tuning(request, record).changed({"init_from": as_text(str(weights))})
+    if (folder / WEIGHTS).exists() and not (trained_record(folder).exported or (source and source.samefile(folder))):
+        raise UserError(
+            f"Training would replace {folder / WEIGHTS}, which has no checkpoint to resume from. To go on from "
+            f"these weights and keep a copy of them, set `init_from` to {folder}. {START_AGAIN}"
+        )
+    return request, record
+
+
+def _weights_at(place: Path) -> Path:
+    """`init_from` may name a bundle, a folder of weights, or their file."""
+    if not place.exists():
+        raise UserError(f"`init_from` is {place}, but there is nothing there. Give a trained bundle's folder.")
+    if place.is_file():
+        return place
+    return (models_folder(place) if models_folder(place).is_dir() else place) / WEIGHTS
+
+
+def _first_record(request: Request, bundle: Path, dataset: DataSet, source: Record | None) -> Record:
+    record = replace(new_record(request, request.files | read_config(bundle, "inference")), cases=dataset.digest())
+    if source is None:
+        return record
+    return replace(record, fine_tuned=True, trained_on=source.trained_on, data_terms=source.data_terms)
