@@ -3,7 +3,6 @@
 import html
 import json
 import re
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,12 @@ from jinja2 import Environment, FileSystemLoader
 
 from ..base.configs import as_text, root_id, updated
 from ..base.files import write_text
+from .metadata import new_metadata
 from .recipes import Settings, combine, read_recipe, recipe_names
 
 TEMPLATES = Path(__file__).with_name("templates")
 CONFIGS = ("train", "multi_gpu_train", "inference", "evaluate")
-DISTRIBUTION = "phtrans-monai"
 NOT_IN_A_CELL = str.maketrans({"|": "&#124;", "[": "&#91;", "\n": " "})  # of a Markdown table
-SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 
 
 def write_bundle(folder: Path, settings: Settings) -> None:
@@ -47,7 +45,7 @@ def write_bundle(folder: Path, settings: Settings) -> None:
         "multi_gpu_train": multi_gpu,
         "inference": _filled(model | inference, settings),
         "evaluate": _filled(evaluate, settings),
-        "metadata": _metadata(about, train),
+        "metadata": new_metadata(about, train),
     }
     write_configs(folder, configs)
     write_licence(folder)
@@ -96,44 +94,3 @@ def _json(config: Any) -> str:
     """Indent a config, but keep each list of numbers on one line. MONAI reads it in the locale's encoding."""
     text = json.dumps(config, indent=2, ensure_ascii=True)
     return re.sub(r"\[\n(\s*([-\d.e]+|null),?\n)+\s*\]", lambda match: json.dumps(json.loads(match[0])), text) + "\n"
-
-
-def _metadata(about: Settings, train: Settings) -> Settings:
-    return {
-        "schema": SCHEMA,
-        "version": "0.1.0",
-        "changelog": {"0.1.0": "First version"},
-        "monai_version": "1.6.2",
-        "pytorch_version": "2.13.0",
-        "numpy_version": "2.4.6",
-        "required_packages_version": {DISTRIBUTION: version(DISTRIBUTION)},
-        **{key: about[key] for key in ("name", "task", "description", "references")},
-        "notes": about.get("notes", ""),
-        "authors": "The phtrans-monai contributors",
-        "copyright": "Copyright the phtrans-monai contributors; Apache-2.0",
-        "intended_use": "Research only; not for diagnosis or treatment",
-        "network_data_format": data_format(train, about["modality"]),
-    }
-
-
-def data_format(train: Settings, modality: str) -> Settings:
-    """Describe the network's tensors. Outputs are listed by their values in a mask, as MONAI Label reads them."""
-
-    def tensor(form: str, channels: dict[str, str]) -> Settings:
-        return {
-            "type": "image",
-            "format": form,
-            "num_channels": len(channels),
-            "spatial_shape": train["patch_size"],
-            "dtype": "float32",
-            "value_range": [],
-            "is_patch_data": True,
-            "channel_def": channels,
-        }
-
-    channels = {str(index): f"channel {index}" for index in range(len(train["intensity"]))}
-    labels = dict(list(train["labels"].items())[bool(train["regions"]) :])
-    return {
-        "inputs": {"image": tensor("magnitude", channels) | {"modality": modality}},
-        "outputs": {"pred": tensor("segmentation", labels)},
-    }

@@ -13,9 +13,10 @@ from ...evaluation.report import HEADINGS
 from ...models.folder import models_folder, weights_digest
 from ...models.record import Record
 from ...settings.request import config_path
+from ..metadata import DISTRIBUTION
 from ..planned import PLANNED
 from ..recipes import Settings
-from ..writer import DISTRIBUTION, render, write_licence
+from ..writer import render, write_licence
 from .configs import Configs
 
 FRAMEWORKS = {"monai": "monai_version", "torch": "pytorch_version", "numpy": "numpy_version"}

@@ -15,8 +15,9 @@ from ...settings.resolve import take_up_record
 from ...settings.table import LOCAL, ids_with
 from ...settings.workflow import BUNDLE_FOLDER
 from ...transforms.normalise import needs_statistics
+from ..metadata import data_format
 from ..recipes import Settings
-from ..writer import CONFIGS, data_format, read_template
+from ..writer import CONFIGS, read_template
 
 Configs = dict[str, Settings]
 
@@ -42,8 +43,8 @@ def baked_configs(bundle: Path, record: Record) -> Configs:
         defaults = read_template("model") | read_template(name) | {"dataset_dir": "data", "stages_dir": BUNDLE_FOLDER}
         configs[name] |= {key: defaults.get(key) for key in LOCAL_KEYS if key in configs[name]}
         _refuse_paths(configs[name], config_path(bundle, name))
-    modality = configs["metadata"]["network_data_format"]["inputs"]["image"]["modality"]
-    configs["metadata"]["network_data_format"] = data_format(train, modality)
+    image = configs["metadata"]["network_data_format"]["inputs"]["image"]
+    configs["metadata"]["network_data_format"] = data_format(train, image["modality"], [*image["channel_def"].values()])
     return configs
 
 

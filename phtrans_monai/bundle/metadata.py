@@ -1,0 +1,66 @@
+"""`metadata.json`, in which a bundle describes itself to the Model Zoo and to host applications."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from ..base.configs import Config
+
+DISTRIBUTION = "phtrans-monai"
+SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
+
+
+def new_metadata(about: Config, train: Config) -> Config:
+    """Return the metadata of a new bundle.
+
+    Args:
+        about: Its `name`, `task`, `description`, `references` and `modality`, with any `notes` and any `channels`,
+            which are the names of the scans' channels.
+        train: Its training config.
+    """
+    return {
+        "schema": SCHEMA,
+        "version": "0.1.0",
+        "changelog": {"0.1.0": "First version"},
+        "monai_version": "1.6.2",
+        "pytorch_version": "2.13.0",
+        "numpy_version": "2.4.6",
+        "required_packages_version": {DISTRIBUTION: version(DISTRIBUTION)},
+        **{key: about[key] for key in ("name", "task", "description", "references")},
+        "notes": about.get("notes", ""),
+        "authors": "The phtrans-monai contributors",
+        "copyright": "Copyright the phtrans-monai contributors; Apache-2.0",
+        "intended_use": "Research only; not for diagnosis or treatment",
+        "network_data_format": data_format(train, about["modality"], about.get("channels", ())),
+    }
+
+
+def data_format(train: Config, modality: str, channels: Sequence[str] = ()) -> Config:
+    """Describe the network's tensors. Outputs are listed by their values in a mask, as MONAI Label reads them.
+
+    Args:
+        train: The bundle's training config.
+        modality: The modality of the scans, or "n/a".
+        channels: The name of each of their channels, if those are known.
+    """
+
+    def tensor(form: str, names: dict[str, str]) -> Config:
+        return {
+            "type": "image",
+            "format": form,
+            "num_channels": len(names),
+            "spatial_shape": train["patch_size"],
+            "dtype": "float32",
+            "value_range": [],
+            "is_patch_data": True,
+            "channel_def": names,
+        }
+
+    count = len(train["intensity"])
+    if len(channels) != count:
+        channels = [modality] if count == 1 and modality != "n/a" else [f"channel {index}" for index in range(count)]
+    inputs = {str(index): name for index, name in enumerate(channels)}
+    labels = list(train["labels"].items())[bool(train["regions"]) :]  # Regions have no output for the background.
+    return {
+        "inputs": {"image": tensor("magnitude", inputs) | {"modality": modality}},
+        "outputs": {"pred": tensor("segmentation", dict(labels))},
+    }
