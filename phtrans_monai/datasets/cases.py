@@ -18,12 +18,12 @@ from ..images.files import is_picture, is_scan, read_grid, read_image, split_end
 from ..images.geometry import Grid, Volume
 from ..images.masks import Mask, read_masks
 from .facts import Facts, digest_of, measure
+from .patients import patient_in
 
 Role = Literal["train", "validation", "test", "unused"]
 
 CHANNEL = re.compile(r"_\d{4}$")
 LABEL_ENDING = re.compile(r"[._-](gt|seg|segmentation|mask|labels?)$", re.IGNORECASE)
-PART = re.compile(r"[_-](frame|slice)[_-]?\d+", re.IGNORECASE)
 BCV_START = re.compile(r"^(img|label)(?=\d+$)")
 
 
@@ -51,8 +51,8 @@ class Case:
 
     @property
     def patient(self) -> str:
-        """Frames named as in ACDC belong to one patient, and so do slices named as in TransUNet's Synapse."""
-        return self.group or PART.sub("", self.id)
+        """The patient that the layout or the user has given or, failing that, the one that the name implies."""
+        return self.group or patient_in(self.id)
 
     def read(self) -> tuple[Volume, Volume]:
         """Read the image, and the labels on its grid."""

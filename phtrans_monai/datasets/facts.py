@@ -83,6 +83,17 @@ def measure(case: "Case") -> Facts:
     return facts
 
 
+def voxel_digest(case: "Case") -> str:
+    """Return that fact without reading the labels. It is empty for an image that is blank, missing or damaged."""
+    if case.measured:
+        return case.measured.voxel_digest
+    facts = Facts()
+    if case.images:
+        with suppress(UserError):
+            _measure_image(facts, read_image(case.images), has_spacing=False)
+    return facts.voxel_digest
+
+
 def _read_store(path: Path) -> dict[str, Facts]:
     """Return the remembered facts. A store that is missing or damaged holds none, and is written anew."""
     with suppress(UserError, AttributeError, TypeError, ValueError):
@@ -109,9 +120,9 @@ def _measure_image(facts: Facts, image: Volume, *, has_spacing: bool) -> None:
     facts.spacing = sorted(image.grid.spacing.tolist()) if has_spacing else []
     facts.lowest = image.data.min(axis=(1, 2, 3)).tolist()
     facts.percentiles = [percentiles(channel) for channel in image.data]
-    voxel_digest, facts.image_digest = _digests(image)
+    voxels, facts.image_digest = _digests(image)
     is_blank = all(row[0] == row[-1] for row in facts.percentiles) and image.data.max() == min(facts.lowest)
-    facts.voxel_digest = "" if is_blank else voxel_digest
+    facts.voxel_digest = "" if is_blank else voxels
 
 
 def _measure_labels(facts: Facts, labels: Volume) -> None:

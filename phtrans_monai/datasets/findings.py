@@ -1,21 +1,23 @@
 """The rules that a data set is checked by. Each turns the facts of its cases into findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ..base.progress import listing
 from ..images.files import is_picture
 from ..images.geometry import IGNORED, format_shape
+from ..images.intensity import AIR as AIR
+from ..images.intensity import NOT_CT, Percentiles, Units, judge_units, mixes_units
 from .cases import Case, DataSet
 from .facts import Facts
 from .layouts import SYNAPSE
 
 Measured = Sequence[tuple[Case, Facts]]
 
-AIR = -900  # HU
 WHITES = {1, 255, 65535}  # what programs write for the foreground of a binary mask
 OUTLYING = 5  # times the median spacing, either way
 
@@ -144,12 +146,33 @@ def _intensities(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     if dataset.layout == SYNAPSE:
         yield Finding("These files have no spacing, so score them with `--convention transunet`.", blocks=False)
         return
-    for channel in range(min(len(facts.lowest) for _, facts in measured)):
-        lowest = {case.images[0]: facts.lowest[channel] for case, facts in measured}
-        declared = [modality.upper() for modality in dataset.modalities[channel : channel + 1]]
-        if declared == ["CT"] or (not declared and np.median(list(lowest.values())) < AIR):
-            text = "These CT scans have no negative value, so they are not in Hounsfield units. Export them unscaled."
-            yield from _about([path for path in lowest if lowest[path] >= 0], text)
+    for channel in range(min(len(facts.percentiles) for _, facts in measured)):
+        scans = {
+            case.images[min(channel, len(case.images) - 1)]: facts.percentiles[channel]
+            for case, facts in measured
+            if facts.voxel_digest and facts.spacing
+        }
+        yield from _units(scans, name="".join(dataset.modalities[channel : channel + 1]))
+
+
+def _units(scans: Mapping[Path, Percentiles], name: str) -> Iterator[Finding]:
+    """Find the scans of one channel that are not in Hounsfield units, where others are or its name says CT."""
+    units = {path: judge_units(values) for path, values in scans.items()}
+    raised = [path for path in units if units[path] is Units.RAISED]
+    others = [path for path in units if units[path] in (Units.SCALED, Units.ARBITRARY)]
+    if mixes_units(list(scans.values())) and not NOT_CT.match(name):
+        text = f"Other scans are in Hounsfield units, but these are {Units.RAISED}. Subtract it, or export them again."
+        yield from _about(raised, text, blocks=True)
+        text = (
+            "Other scans are CT in Hounsfield units, but these are not: they may be MRI, or rescaled. One CT window "
+            "cannot suit both, so a plan standardises each scan by itself. If they are CT, export them unscaled."
+        )
+        yield from _about(others, text)
+    elif name.upper() == "CT":
+        text = (
+            "These CT scans are not in Hounsfield units, so the model will suit only their like. Export them unscaled."
+        )
+        yield from _about(raised + others, text)
 
 
 def _spacings(dataset: DataSet, measured: Measured) -> Iterator[Finding]:

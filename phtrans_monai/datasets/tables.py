@@ -35,7 +35,7 @@ def by_patient(dataset: DataSet, patients: str, exact: bool = True) -> DataSet:
     ids = [case.id for case in dataset.cases]
     if is_table(patients):
         rows = _columns(Path(patients), ["patient"])
-        groups = _by_id(rows, {name: [name] for name in ids}, Path(patients), exact)
+        groups = by_case_id(rows, {name: [name] for name in ids}, Path(patients), exact)
     else:
         try:
             pattern = re.compile(patients)
@@ -59,7 +59,7 @@ def read_splits(path: Path) -> dict[int | None, Split]:
     content = read_json(path)
     try:
         splits = {
-            fold: [(str(name), _role(side, str(path))) for side, names in sides.items() for name in _listed(names)]
+            fold: [(str(name), read_role(side, str(path))) for side, names in sides.items() for name in _listed(names)]
             for fold, sides in (enumerate(content) if isinstance(content, list) else [(None, content)])
         }
     except (AttributeError, TypeError):
@@ -74,7 +74,7 @@ def with_roles(dataset: DataSet, split: Split, path: Path) -> DataSet:
     known: dict[str, list[str]] = {}
     for case in dataset.cases:
         known.setdefault(case.patient, []).append(case.id)
-    roles = _by_id(split, known | {case.id: [case.id] for case in dataset.cases}, path)
+    roles = by_case_id(split, known | {case.id: [case.id] for case in dataset.cases}, path)
     if "train" not in roles.values():
         raise UserError(f"{path} names no training case.")
     if unused := [case.id for case in dataset.having("train", "validation") if case.id not in roles]:
@@ -92,7 +92,7 @@ def _table_splits(path: Path) -> dict[int | None, Split]:
     def side(name: str, value: str, fold: int | None) -> Role:
         if value.isdecimal():
             return "validation" if int(value) == fold else "train"
-        return _role(value, f"The row '{name}' of {path}")
+        return read_role(value, f"The row '{name}' of {path}")
 
     if folds != list(range(len(folds))):
         raise UserError(f"{path} has the folds {listing(folds)}. Number them 0, 1, 2, … without gaps.")
@@ -100,32 +100,48 @@ def _table_splits(path: Path) -> dict[int | None, Split]:
     return {fold: [(name, side(name, value, fold)) for name, value in rows] for fold in keys}
 
 
-def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
-    """The column "case" beside the one with any of `titles`, from the rows below the header."""
+def read_rows(
+    path: Path, keys: Sequence[str] = ("case", "patient"), *, others: Sequence[str] = (), tidy: bool = True
+) -> list[dict[str, str]]:
+    """Read the rows of a CSV table below its header, which is the first row that has one of the columns `keys`.
+
+    Args:
+        path: A table in UTF-8, with commas, semicolons or tabs.
+        keys: Column titles in lower case. A table may spell "case" as "Case ID", or as "case_id".
+        others: Further titles to recognise in that way. All other columns keep the titles that they have.
+        tidy: Whether to even out white space and accents, which must not be done to paths.
+    """
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
-        tables = [[list(map(_tidy, row)) for row in csv.reader(lines, delimiter=mark)] for mark in ",;\t"]
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t"]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UserError(f"Cannot read {path} as a CSV table in UTF-8: {error}") from error
-    for rows in tables:
-        for index, row in enumerate(rows):
-            header = [re.sub(r"[ _]?id$", "", cell.lower()) for cell in row]
-            if "case" in header and (found := [title for title in header if title in titles]):
-                if len(found) > 1:
-                    raise UserError(f"{path} has the columns {listing(found)}. Merge them into one.")
-                cells = [dict(zip(header, row, strict=False)) for row in rows[index + 1 :] if any(row)]
-                return [(row.get("case", ""), row.get(found[0], "")) for row in cells]
-    raise UserError(f"{path} needs a header with the columns 'case' and '{titles[0]}'.")
+    headers = [
+        (titles, rows[index + 1 :])
+        for rows in tables
+        for index, row in enumerate(rows)
+        if set(keys) & set(titles := [_title(cell, [*keys, *others]) for cell in row])
+    ]
+    if not headers:
+        raise UserError(f"{path} needs a header with the column {' or '.join(map(repr, keys))}.")
+    titles, rows = max(headers, key=lambda header: (len({*keys, *others} & set(header[0])), len(header[1])))
+    if repeated := sorted({title for title in titles if title and titles.count(title) > 1}):
+        raise UserError(f"{path} has several columns called {listing(repeated)}. Keep one of each.")
+    cells = [[_tidy(cell) if tidy else cell.strip() for cell in row] + [""] * len(titles) for row in rows]
+    return [{title: cell for title, cell in zip(titles, row, strict=False) if title} for row in cells if any(row)]
 
 
-def _by_id(
+def by_case_id(
     rows: Iterable[tuple[str, Value]], known: dict[str, list[str]], path: Path, exact: bool = True
 ) -> dict[str, Value]:
-    """Each row's value for the case ids that its name stands for. A name may be that of a file."""
+    """Give each row's value to the case ids that its name stands for in `known`. A name may be that of a file.
+
+    If `exact`, a name that stands for no case is an error about the table at `path`.
+    """
     values: dict[str, Value] = {}
     unknown = []
     for name, value in rows:
-        stem = case_id(Path(_tidy(name))) if name.strip() else ""
+        stem = case_id(Path(_tidy(name).removeprefix("'"))) if name.strip() else ""  # see `base.files.literal`
         ids = known.get(name) or known.get(stem) or known.get(CHANNEL.sub("", stem), [])
         unknown += [] if ids else [f"'{name}'"]
         for case in ids:
@@ -136,7 +152,24 @@ def _by_id(
     return values
 
 
-def _role(text: str, where: str) -> Role:
+def _columns(path: Path, titles: Sequence[str]) -> list[tuple[str, str]]:
+    """Read the column "case" beside the one that has any of `titles`."""
+    rows = read_rows(path, ["case"], others=titles)
+    found = [title for title in titles if rows and title in rows[0]]
+    if len(found) > 1:
+        raise UserError(f"{path} has the columns {listing(found)}. Merge them into one.")
+    if not found:
+        raise UserError(f"{path} needs a header with the columns 'case' and '{titles[0]}', and a row for each case.")
+    return [(row["case"], row[found[0]]) for row in rows]
+
+
+def _title(cell: str, known: Sequence[str]) -> str:
+    plain = re.sub(r"[ _]?id$", "", _tidy(cell).lower())
+    return plain if plain in known else _tidy(cell)
+
+
+def read_role(text: str, where: str) -> Role:
+    """Return the side of the split that `text` names. `where` begins the error if it names none."""
     if role := ROLES.get(_tidy(text).lower()):
         return role
     raise UserError(f"{where} has '{text}' where it should say train, val or test.")

@@ -1,5 +1,6 @@
 """Judging from the distribution of a scan's values which units they are in."""
 
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 
@@ -14,6 +15,7 @@ AIR, FAT, BONE = -900, -50, 300  # HU: air lies below the first, fat below the s
 RAISED_TISSUE = (880, 1150)  # where fat and soft tissue lie once 1000 or 1024 has been added
 RAISED_GAP = (400, 880)  # between raised lung and raised fat, where a body has next to nothing but bone has much
 LEAST_CONTRAST = 20  # HU; the noise of any CT spans more
+NOT_CT = re.compile(r"mr|z.?score|nonorm|rescale|rgb", re.IGNORECASE)  # channel names, nnU-Net's among them
 FAR = 4  # times wider or narrower than the values of the training scans
 
 
@@ -50,6 +52,24 @@ def judge_units(values: Percentiles) -> Units:
         return Units.SCALED
     has_dark_background = -1 <= low <= high / 50 and high > BONE / 2
     return Units.ARBITRARY if has_dark_background or _share(values, BONE, np.inf) > 0.4 else Units.UNCLEAR
+
+
+def mixes_units(scans: Sequence[Percentiles]) -> bool:
+    """Tell whether some scans are in Hounsfield units while others clearly are not."""
+    units = set(map(judge_units, scans))
+    return Units.HOUNSFIELD in units and not units <= {Units.HOUNSFIELD, Units.UNCLEAR}
+
+
+def channel_is_ct(name: str, scans: Sequence[Percentiles]) -> bool:
+    """Tell whether a channel can be normalised by fixed values, as CT is, rather than scan by scan.
+
+    It can if it is named CT or, unless its name says otherwise, if most of its `scans` reach down to air in
+    Hounsfield units. A channel that mixes CT with other scans never can. `name` is empty if it has none.
+    """
+    if mixes_units(scans) or NOT_CT.match(name):
+        return False
+    with_air = [values[0] < AIR and judge_units(values) is Units.HOUNSFIELD for values in scans]
+    return name.upper() == "CT" or 2 * sum(with_air) > len(scans)
 
 
 def units_mismatch(values: Percentiles, training: Percentiles | None = None) -> str | None:

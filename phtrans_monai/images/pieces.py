@@ -47,6 +47,15 @@ def count_labels(labels: np.ndarray) -> LabelCounts:
     )
 
 
+def count_touched(mask: np.ndarray, other: np.ndarray) -> tuple[int, int]:
+    """Count the pieces of a boolean 3D mask that is not empty, and those of them that share a voxel with `other`."""
+    padded = np.pad(mask, 1)
+    starts, stops, _ = _runs(padded.ravel())
+    piece_of_run = _components(_touching(starts, stops, row=padded.shape[2], plane=padded[0].size), len(starts))
+    shared, _, _ = _runs(np.pad(mask & other, 1).ravel())
+    return int(piece_of_run.max()) + 1, len(np.unique(piece_of_run[np.searchsorted(starts, shared, side="right") - 1]))
+
+
 def _runs(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the start, stop and value of each run of foreground in an array that begins and ends with 0."""
     edges = np.flatnonzero(flat[1:] != flat[:-1]) + 1
