@@ -5,10 +5,23 @@ from collections import Counter
 from collections.abc import Mapping
 from unicodedata import normalize
 
+SPELLINGS = {  # of single words, as public data sets have them
+    **dict.fromkeys(["lv", "lvc", "lvbp"], "left ventricle"),
+    **dict.fromkeys(["rv", "rvc", "rvbp"], "right ventricle"),
+    **dict.fromkeys(["myo", "mlv", "lvm"], "myocardium"),
+    "ventricular": "ventricle",
+    "l": "left",
+    "r": "right",
+    "edema": "oedema",
+    "esophagus": "oesophagus",
+    "tumor": "tumour",
+}
+
 
 def name_key(name: str) -> str:
-    """A label's name without its case, punctuation and word order, so that `Kidney_Left` equals `left kidney`."""
-    return " ".join(sorted(re.findall(r"[^\W_]+|\+", normalize("NFKC", name).casefold())))
+    """A label's name without its case, punctuation, word order and `SPELLINGS`: `Kidney_L` equals `left kidney`."""
+    words = re.findall(r"[^\W_]+|\+", normalize("NFKC", name).casefold())
+    return " ".join(sorted(part for word in words for part in SPELLINGS.get(word, word).split()))
 
 
 def match_by_name(source: Mapping[int, str], target: Mapping[int, str]) -> dict[int, int]:

@@ -1,17 +1,20 @@
-"""Overlap and surface scores of one label map against another."""
+"""Overlap, surface and lesion scores of one label map against another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import find_objects
 from scipy.spatial import KDTree
 
 from ..base.errors import UserError, suggest
-from ..images.geometry import Box, bounding_box
+from ..images.pieces import count_touched
+from .crops import Crop, crop_labels
 
-METRICS = ("dice", "iou", "hd95", "surface_dice")
+METRICS = ("dice", "iou", "hd95", "surface_dice", "assd", "precision", "recall")
+DISTANCES = ("hd95", "assd")  # the metrics in which less is better; all others run from 0 to 1
+VOLUMES = ("true_volume", "predicted_volume")
+LESION_COUNTS = ("true_lesions", "detected_lesions", "predicted_lesions", "false_lesions")
 PIXEL_METRICS = ("accuracy", "precision", "recall", "f1", "miou")
 STATUSES = ("found", "missed", "spurious", "absent")
 
@@ -23,12 +26,13 @@ class Convention:
     unit: str
     pooled: bool  # one percentile of both directions together (MedPy), or the larger of the two (MONAI)
     empty_overlap: Mapping[str, float]  # by status; a status without a score is left out of means
-    empty_diagonals: float  # the HD95 that goes with it, in image diagonals
+    empty_diagonals: float  # the distance that goes with it, in image diagonals
 
     def empty_scores(self, status: str, diagonal: float = 0.0) -> dict[str, Any]:
+        """The `METRICS` and status of a label that one mask or both lack, in an image with this `diagonal`."""
         overlap = self.empty_overlap.get(status)
-        hd95 = None if overlap is None else self.empty_diagonals * diagonal
-        return dict.fromkeys(METRICS, overlap) | {"hd95": hd95, "status": status}
+        distance = None if overlap is None else self.empty_diagonals * diagonal
+        return dict.fromkeys(METRICS, overlap) | dict.fromkeys(DISTANCES, distance) | {"status": status}
 
 
 CONVENTIONS = {
@@ -45,6 +49,7 @@ def convention_named(name: str) -> Convention:
 
 
 def check_scoring(convention: str, tolerance: object) -> None:
+    """Refuse an unknown convention or an impossible tolerance."""
     convention_named(convention)
     if not (isinstance(tolerance, int | float | np.number) and 0 <= float(tolerance) < np.inf):
         raise UserError(f"The tolerance must be a distance of 0 or more, not {tolerance!r}.")
@@ -57,41 +62,48 @@ def score_case(
     labels: Mapping[int, str],
     convention: str = "standard",
     tolerance: float = 1.0,
+    *,
     ignored: np.ndarray | None = None,
+    regions: Sequence[Sequence[int]] | None = None,
+    voxel_volume: float = 1.0,
 ) -> dict[str, dict[str, Any]]:
-    """The `METRICS` and the status of each foreground label, by name. A score that means leave out is None.
+    """Score one label map against another.
 
-    `spacing` is in mm, in the order of the arrays' axes. `tolerance`, for surface Dice, is in the convention's unit.
-    The voxels of the mask `ignored` count for nothing, and no surface runs along them.
+    Args:
+        prediction: The predicted label map, in two or three dimensions.
+        truth: The true one, of the same shape.
+        spacing: The size of a voxel in mm, in the order of the arrays' axes.
+        labels: The values to score, with their names.
+        convention: One of the `CONVENTIONS`.
+        tolerance: That of surface Dice, in the convention's unit.
+        ignored: A mask of voxels that count for nothing. No surface runs along them.
+        regions: For each of `labels` in turn, the values that it covers, if labels overlap.
+        voxel_volume: What one voxel adds to a volume.
+
+    Returns:
+        By label name: the `METRICS`, the "status", the `VOLUMES`, the `LESION_COUNTS`, and a digest of the true mask
+        under "truth". A score that means leave out is None.
     """
     check_scoring(convention, tolerance)
     rules = convention_named(convention)
     if prediction.shape != truth.shape:
         raise UserError(f"The prediction has shape {prediction.shape} and the truth {truth.shape}; they must be equal.")
     scale = np.array(spacing, float) if rules.unit == "mm" else np.ones(truth.ndim)
-    if ignored is None:
-        ignored = np.broadcast_to(False, truth.shape)
-    else:
-        prediction, truth = prediction * ~ignored, truth * ~ignored
     if np.isfortran(truth):  # No score depends on the order of the axes, and memory order is several times faster.
-        prediction, truth, ignored, scale = prediction.T, truth.T, ignored.T, scale[::-1]
+        prediction, truth, ignored, scale = prediction.T, truth.T, None if ignored is None else ignored.T, scale[::-1]
     diagonal = float(np.linalg.norm(scale * truth.shape))
-    foreground = _around(bounding_box(np.maximum(prediction, truth) > 0))  # far faster to find than the labels' boxes
-    prediction, truth, ignored = prediction[foreground], truth[foreground], np.ascontiguousarray(ignored[foreground])
-    predicted_boxes, true_boxes = (_boxes(label_map, max(labels, default=0)) for label_map in (prediction, truth))
 
-    scores: dict[str, dict[str, Any]] = {}
-    for label, name in labels.items():
-        if label in predicted_boxes and label in true_boxes:
-            box = _around(predicted_boxes[label], true_boxes[label])
-            predicted, true = prediction[box] == label, truth[box] == label
-            dice = _dice(predicted, true)
-            surfaces = _surface(predicted, ignored[box]), _surface(true, ignored[box])
-            values = dice, dice / (2 - dice), *_surface_scores(surfaces, scale, rules.pooled, tolerance)
-            scores[name] = dict(zip(METRICS, values, strict=True), status="found")
+    scores = {}
+    crops = crop_labels(prediction, truth, regions or [[value] for value in labels], ignored)
+    for name, crop in zip(labels.values(), crops, strict=True):
+        true, predicted = (int(np.count_nonzero(mask)) for mask in (crop.true, crop.predicted))
+        if true and predicted:
+            metrics = _overlap_scores(crop, true, predicted) | _surface_scores(crop, scale, rules.pooled, tolerance)
+            scores[name] = {key: metrics[key] for key in METRICS} | {"status": "found"}
         else:
-            status = "missed" if label in true_boxes else "spurious" if label in predicted_boxes else "absent"
-            scores[name] = rules.empty_scores(status, diagonal)
+            scores[name] = rules.empty_scores("missed" if true else "spurious" if predicted else "absent", diagonal)
+        scores[name] |= dict(zip(VOLUMES, (true * voxel_volume, predicted * voxel_volume), strict=True))
+        scores[name] |= _count_lesions(crop) | {"truth": crop.truth_digest}
     return scores
 
 
@@ -121,31 +133,40 @@ def _dice(predicted: np.ndarray, true: np.ndarray) -> float:
     return float(2 * np.count_nonzero(predicted & true) / total) if total else np.nan
 
 
-def _boxes(label_map: np.ndarray, highest: int) -> dict[int, Box]:
-    """The bounding box of each label that is present."""
-    return {label: box for label, box in enumerate(find_objects(label_map, highest), start=1) if box}
+def _overlap_scores(crop: Crop, true: int, predicted: int) -> dict[str, Any]:
+    """`true` and `predicted` are the masks' numbers of voxels."""
+    hits = int(np.count_nonzero(crop.predicted & crop.true))
+    return {
+        "dice": 2 * hits / (true + predicted),
+        "iou": hits / (true + predicted - hits),
+        "precision": hits / predicted,
+        "recall": hits / true,
+    }
 
 
-def _around(*boxes: Box) -> Box:
-    """The box that holds `boxes` and their neighbours."""
-    axes = zip(*boxes, strict=True)
-    return tuple(slice(max(0, min(s.start for s in sides) - 1), max(s.stop for s in sides) + 1) for sides in axes)
+def _count_lesions(crop: Crop) -> dict[str, int]:
+    """A lesion is a connected piece of a mask. It is matched if it shares a voxel with the other mask."""
+    true, predicted = (np.expand_dims(mask, tuple(range(3 - mask.ndim))) for mask in (crop.true, crop.predicted))
+    lesions, detected = count_touched(true, predicted) if true.any() else (0, 0)
+    candidates, confirmed = count_touched(predicted, true) if predicted.any() else (0, 0)
+    return dict(zip(LESION_COUNTS, (lesions, detected, candidates, candidates - confirmed), strict=True))
 
 
-def _surface_scores(
-    surfaces: tuple[np.ndarray, np.ndarray], scale: np.ndarray, pooled: bool, tolerance: float
-) -> tuple[float | None, float | None]:
-    """HD95 and surface Dice. A mask that borders only on ignored voxels has no surface, and so neither score."""
+def _surface_scores(crop: Crop, scale: np.ndarray, pooled: bool, tolerance: float) -> dict[str, Any]:
+    """A mask that borders only on ignored voxels has no surface, and so none of these scores."""
+    surfaces = _surface(crop.predicted, crop.ignored), _surface(crop.true, crop.ignored)
     voxels = [np.flatnonzero(surface) for surface in surfaces]
     if not all(map(len, voxels)):
-        return None, None
-    points = [np.column_stack(np.unravel_index(indices, surfaces[0].shape)) * scale for indices in voxels]
+        return dict.fromkeys((*DISTANCES, "surface_dice"))
+    points = [np.column_stack(np.unravel_index(indices, crop.true.shape)) * scale for indices in voxels]
     one_way = [_distances(points[a], points[b], surfaces[b].ravel()[voxels[a]]) for a, b in ((0, 1), (1, 0))]
     both_ways = np.concatenate(one_way)
-    hd95 = max(np.percentile(distances, 95) for distances in ([both_ways] if pooled else one_way))
-    # In single precision, as headers store spacing, so that one voxel of 0.8 mm lies within a tolerance of 0.8 mm.
-    surface_dice = np.mean(both_ways.astype(np.float32) <= np.float32(tolerance))
-    return float(hd95), float(surface_dice)
+    return {
+        "hd95": float(max(np.percentile(distances, 95) for distances in ([both_ways] if pooled else one_way))),
+        "assd": float(both_ways.mean()),
+        # In single precision, as headers store spacing, so that a voxel of 0.8 mm lies within a tolerance of 0.8 mm.
+        "surface_dice": float(np.mean(both_ways.astype(np.float32) <= np.float32(tolerance))),
+    }
 
 
 def _surface(mask: np.ndarray, ignored: np.ndarray) -> np.ndarray:

@@ -1,68 +1,56 @@
-"""`report.html`: one page that needs no other file and runs no script."""
+"""`report.html`, which needs no other file, and its Bland–Altman plots as a figure of their own."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jinja2 import Environment, StrictUndefined
+from ..base.page import write_page
+from ..inference.cardiac import INDICES
+from .agreement import cardiac_measurements, volume_measurements
+from .charts import amount, bland_altman_chart, distribution_chart
+from .report import HEADINGS, caption, counted, figure, headings, interval, main_metrics, with_deviation
+from .summary import Summary, worst_first
 
-from ..base.files import write_text
-from .report import FAULTS, Scores, Summary, caption, counted, figure, figures, headings, worst_first
-
-WIDTH, TOP, HEIGHT = 1000, 10, 20  # where a strip's dots lie in the template's SVG
+TEMPLATES = Path(__file__).parent
+FORMATTERS = {function.__name__: function for function in (amount, counted, figure, interval, with_deviation)}
 
 
-def write_page(summary: Summary, folder: Path, curves: str | None, overlays: Mapping[str, str]) -> None:
-    """`curves`, and `overlays` by case, are the URLs of pictures."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8"))
-    page = template.render(
-        summary,
+def write_report(summary: Summary, folder: Path, curves: str | None, overlays: Mapping[str, str]) -> None:
+    """Write `report.html` and `bland_altman.svg`. `curves`, and `overlays` by case, are the URLs of pictures."""
+    metrics = [metric for metric in HEADINGS if metric in summary["mean"]]
+    volumes, cardiac = _volume_rows(summary), _cardiac_rows(summary)
+    write_page(
+        folder / "report.html",
+        TEMPLATES / "report.html.j2",
+        **summary,
+        **FORMATTERS,
         caption=caption(summary),
-        headings=headings(summary),
-        figures=figures,
+        headings=dict(zip(metrics, headings(summary), strict=True)),
+        main=main_metrics(summary),
         worst_first=worst_first(summary),
-        charts=[_chart(summary, metric) for metric in ("dice", "hd95")],
+        distributions=[distribution_chart(summary, metric) for metric in ("dice", "hd95")],
+        volume_rows=volumes,
+        cardiac_rows=cardiac,
         curves=curves,
         overlays=overlays,
     )
-    write_text(folder / "report.html", page)
+    if plots := [row["chart"] for row in (*volumes, *cardiac)]:
+        write_page(folder / "bland_altman.svg", TEMPLATES / "bland_altman.svg.j2", plots=plots)
 
 
-def _chart(summary: Summary, metric: str) -> dict[str, Any]:
-    """One metric's distribution for each label, on an axis that spans the labels that were found."""
-    scores = {name: [case["labels"][name] for case in summary["cases"].values()] for name in summary["labels"]}
-    scores = {name: [score for score in row if score[metric] is not None] for name, row in scores.items()}
-    found = [score[metric] for row in scores.values() for score in row if score["status"] == "found"]
-    if metric == "dice":
-        low, high = min(math.floor(10 * min(found, default=0)), 9) / 10, 1.0
-    else:
-        most = max(found, default=0) or 1
-        step = 10 ** math.floor(math.log10(most))
-        low, high = 0, step * math.ceil(most / step)
-    return {
-        "heading": headings(summary, [metric])[0],
-        "ticks": [low, (low + high) / 2, high],
-        "strips": {name: _strip(row, metric, (low, high)) for name, row in scores.items()},
-    }
+def _volume_rows(summary: Summary) -> list[dict[str, Any]]:
+    measured, unit = volume_measurements(summary), summary["volume_unit"]
+    return [
+        {**row, "chart": bland_altman_chart(f"{name} ({unit})", measured[name], row)}
+        for name, row in summary["volumes"].items()
+    ]
 
 
-def _strip(scores: Sequence[Scores], metric: str, axis: tuple[float, float]) -> dict[str, Any]:
-    """The quartiles' places, and the dots as two SVG paths, which keeps a large study's page small."""
-    if not scores:
-        return {"text": "No scores", "quartiles": None}
-    values = [score[metric] for score in scores]
-    quartiles = np.percentile(values, [25, 50, 75])
-    places = np.interp(values, axis, (0, WIDTH))
-    heights = TOP + HEIGHT * ((0.5 + 0.618 * np.arange(len(values))) % 1)  # the golden ratio spreads them evenly
-    dots = np.array([f"M{x:.0f} {y:.0f}h0" for x, y in zip(places, heights, strict=True)])
-    faulty = np.array([score["status"] in FAULTS for score in scores])
-    lower, median, upper = (figure(value, metric) for value in quartiles)
-    return {
-        "text": f"Median {median}, quartiles {lower} and {upper}, {counted(len(values), 'case')}",
-        "quartiles": np.interp(quartiles, axis, (0, WIDTH)).round().tolist(),
-        "found": "".join(dots[~faulty]),
-        "faults": "".join(dots[faulty]),
-    }
+def _cardiac_rows(summary: Summary) -> list[dict[str, Any]]:
+    if "cardiac" not in summary:
+        return []
+    measured = cardiac_measurements(summary["cardiac"]["hearts"])
+    return [
+        {**row, "chart": bland_altman_chart(INDICES[index], measured[index], row)}
+        for index, row in summary["cardiac"]["agreement"].items()
+    ]

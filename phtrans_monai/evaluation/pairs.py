@@ -1,6 +1,7 @@
 """Pairing predicted masks with true ones, and reading a pair."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import numpy as np
 from ..base.errors import UserError
 from ..base.progress import listing
 from ..datasets.cases import CHANNEL, Case, DataSet, by_case, image_files
-from ..datasets.layouts import recognise
+from ..datasets.layouts import recognise, survey
 from ..datasets.tables import by_patient
-from ..images.files import is_segmentation, read_label_frames
-from ..images.geometry import Volume
+from ..images.files import read_label_frames
+from ..images.geometry import Grid, Volume
+from .labels import Labels, Renumbering
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,43 @@ class Masks:
 
 @dataclass(frozen=True)
 class Pair:
+    """The file of a predicted mask, and the case that holds its truth."""
+
     prediction: Path
     case: Case
 
-    def read(self, ignore: int | None) -> dict[str, Masks]:
-        """The masks by name: the case's own, or one for each frame. True voxels of value `ignore` count for nothing."""
+    def read(self, labels: Labels) -> dict[str, Masks]:
+        """The masks by name: the case's own, or one for each frame. The truth is numbered as `labels` are."""
         predicted, true = self._volumes()
-        frames = {}
+        renumbering, frames = labels.renumberings.get(self.case.id), {}
         for index in range(len(true.data)):
-            arrays = [volume.data[index : index + 1] for volume in (predicted, true)]
-            ignored = None if ignore is None else arrays[1] == ignore
-            ours, theirs = (Volume(array if ignored is None else array * ~ignored, true.affine) for array in arrays)
+            guess, truth = (volume.data[index : index + 1] for volume in (predicted, true))
+            ignored = None if labels.ignore is None else truth == labels.ignore
+            truth = truth if renumbering is None else _renumbered(truth, renumbering)
+            volumes = [Volume(array if ignored is None else array * ~ignored, true.affine) for array in (guess, truth)]
             if len(true.data) == 1:
-                return {self.case.id: Masks(ours, theirs, ignored, None)}
-            frames[f"{self.case.id} frame {index + 1}"] = Masks(ours, theirs, ignored, index)
+                return {self.case.id: Masks(volumes[0], volumes[1], ignored, None)}
+            frames[f"{self.case.id} frame {index + 1}"] = Masks(volumes[0], volumes[1], ignored, index)
         return frames
 
     def _volumes(self) -> tuple[Volume, Volume]:
+        """Both masks on one grid, with one channel for each frame."""
+        try:
+            predicted = read_label_frames(self.prediction)
+            true = self._truth_on(predicted.grid) if len(predicted.data) == 1 else None
+        except UserError:
+            if self.case.masks is None and self.case.label.is_file():
+                self._frames()  # whose error names every fault of both files
+            raise
+        return (predicted, true) if true else self._frames()
+
+    def _truth_on(self, grid: Grid) -> Volume:
+        """The scan itself is not opened for a plain label file, so that the scores stand without it."""
+        case = replace(self.case, images=(self.prediction,)) if self.case.masks is None else self.case
+        return case.read_labels(grid)
+
+    def _frames(self) -> tuple[Volume, Volume]:
+        """Both files as series of any number of frames."""
         paths, volumes, errors = (self.prediction, self.case.label), [], []
         for path in paths:
             try:
@@ -58,14 +80,24 @@ class Pair:
                 f"{paths[0]} has {len(predicted.data)} frame(s) or channel(s), and {paths[1]} has {len(true.data)}. "
                 "Give both the same frames, each as one label map."
             )
-        if is_segmentation(self.case.label):  # 3D Slicer may crop it
-            true = true.padded_to(predicted.grid)
         return predicted.aligned(true.grid, *paths), true
 
 
 def read_truth(folder: Path) -> DataSet:
-    """The data set in `folder` or, failing that, its masks as cases without images."""
-    return recognise(folder) or DataSet("masks", [Case(name, (), path) for name, path in _masks(folder).items()])
+    """The data set in `folder` or, failing that, its masks as cases without images.
+
+    Masks such as those in labelsTs/ keep the label names of the `dataset.json` beside their folder.
+    """
+    if dataset := recognise(folder):
+        return dataset
+    masks = DataSet("masks", [Case(name, (), path) for name, path in _masks(folder).items()])
+    parent = folder.resolve().parent
+    if (parent / "dataset.json").is_file():
+        with suppress(UserError):  # faults elsewhere in that data set are no obstacle
+            whole = survey(parent)
+            if any(case.label.parent == folder.resolve() for case in whole.cases):
+                return replace(masks, label_names=whole.label_names, regions=whole.regions, ignore=whole.ignore)
+    return masks
 
 
 def pair_up(predictions: Path, truth: DataSet, only: Collection[str] | None, patients: str | Path | None) -> list[Pair]:
@@ -86,3 +118,8 @@ def _masks(folder: Path) -> dict[str, Path]:
     if not (files := image_files(folder)):
         raise UserError(f"No masks in {folder}." if folder.is_dir() else f"There is no folder at {folder}.")
     return by_case(files)
+
+
+def _renumbered(label_map: np.ndarray, renumbering: Renumbering) -> np.ndarray:
+    table = np.array([renumbering.get(value, 0) for value in range(int(label_map.max()) + 1)])
+    return table.astype(np.min_scalar_type(table.max()))[label_map]

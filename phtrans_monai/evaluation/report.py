@@ -1,26 +1,33 @@
-"""The scores of many cases: their means, as files and as a table for the terminal."""
+"""A summary in words and figures: as tables in files, and for the terminal."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
+import rich
 from rich.table import Column, Table
 from rich.text import Text
 
 from ..base.files import write_csv, write_json
-from .metrics import METRICS, PIXEL_METRICS, STATUSES, convention_named
+from ..inference.cardiac import INDICES
+from .intervals import LEVEL, SPREAD
+from .metrics import DISTANCES, LESION_COUNTS, VOLUMES
+from .summary import Scores, Summary
 
-Scores = Mapping[str, Any]
-Summary = dict[str, Any]
-
-HEADINGS = dict(
-    zip(
-        (*METRICS, *PIXEL_METRICS),
-        ("Dice", "IoU", "HD95 ({unit})", "Surface Dice", "Accuracy", "Precision", "Recall", "F1", "mIoU"),
-        strict=True,
-    )
-)
+HEADINGS = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "hd95": "HD95 ({unit})",
+    "surface_dice": "Surface Dice",
+    "assd": "ASSD ({unit})",
+    "precision": "Precision",
+    "recall": "Recall",
+    "accuracy": "Accuracy",
+    "f1": "F1",
+    "miou": "mIoU",
+}
+MAIN = ("dice", "iou", "hd95", "surface_dice")
+MAIN_FOR_PICTURES = ("dice", "iou", "precision", "recall")
 FAULTS = ("missed", "spurious")
 REMARKS = {
     "unscored": "more had no prediction",
@@ -29,47 +36,36 @@ REMARKS = {
 }
 
 
-def summarise(
-    cases: Mapping[str, Mapping[str, Scores]], convention: str = "standard", tolerance: float = 1.0
-) -> Summary:
-    """Average the results of `score_case`, by case id, over cases and then over labels."""
-    names = dict.fromkeys(name for case in cases.values() for name in case)
-    by_label = {name: [case[name] for case in cases.values() if name in case] for name in names}
-    labels = {name: _means(scores) | _counts(scores) for name, scores in by_label.items()}
-    return {
-        "convention": convention,
-        "unit": convention_named(convention).unit,
-        "tolerance": tolerance,
-        "mean": _means(labels.values()),
-        "counts": {status: sum(label[status] for label in labels.values()) for status in STATUSES},
-        "labels": labels,
-        "cases": {case: {"mean": _means(scores.values()), "labels": scores} for case, scores in cases.items()},
-    }
-
-
-def by_fold(summary: Summary, folds: Mapping[str, int]) -> Summary:
-    """Each fold's own means, and their standard deviation. `folds` gives the fold of each case."""
-    parts: dict[str, dict[str, Any]] = {str(fold): {} for fold in sorted(set(folds.values()))}
-    for case, result in summary["cases"].items():
-        parts[str(folds[case])][case] = result["labels"]
-    means = {fold: summarise(cases)["mean"] for fold, cases in parts.items()}
-    return {
-        "folds": {fold: {"mean": means[fold], "cases": list(cases)} for fold, cases in parts.items()},
-        "fold_deviation": {
-            metric: stdev(values) if len(values) > 1 else None for metric, values in _known(means.values()).items()
-        },
-    }
-
-
 def write_scores(summary: Summary, folder: Path) -> None:
-    """Write `metrics.json` and `metrics.csv`."""
+    """Write `metrics.json`, `metrics.csv`, `summary.csv` and, for hearts, `cardiac_errors.csv`."""
     write_json(folder / "metrics.json", summary)
-    write_csv(folder / "metrics.csv", _rows(summary))
+    write_csv(folder / "metrics.csv", _case_rows(summary))
+    write_csv(folder / "summary.csv", _summary_rows(summary))
+    if "cardiac" in summary:
+        write_csv(folder / "cardiac_errors.csv", _heart_rows(summary))
+
+
+def print_scores(summary: Summary) -> None:
+    """Print the table of labels, and a line for each further headline figure."""
+    rich.print(score_table(summary))
+    if (dice := summary["spread"]["mean"]["dice"])["sd"] is not None:
+        print(
+            f"Mean Dice over {dice['patients']} patients: {with_deviation(dice, 'dice')}, "
+            f"{LEVEL:.0%} interval {interval(dice, 'dice')}."
+        )
+    if "cup_to_disc_error" in summary:
+        print("Cup-to-disc error: {area:.4f} by area, {vertical:.4f} vertical.".format(**summary["cup_to_disc_error"]))
+    for index, errors in summary.get("cardiac", {}).get("agreement", {}).items():
+        if index.endswith("_ef"):
+            print(
+                f"{INDICES[index]} of {counted(errors['count'], 'heart')}: bias {errors['bias']:+.1f}, "
+                f"mean absolute error {errors['mean_absolute_error']:.1f}."
+            )
 
 
 def score_table(summary: Summary) -> Table:
     """One row for each label, their mean, and that of each fold."""
-    shown = ("dice", "iou", "precision", "recall") if "f1" in summary["mean"] else METRICS  # all would not fit
+    shown = main_metrics(summary)
     titles = [*headings(summary, shown), *map(str.capitalize, FAULTS)]
     table = Table("Label", *(Column(title, justify="right") for title in titles), caption=caption(summary))
 
@@ -87,10 +83,9 @@ def score_table(summary: Summary) -> Table:
     return table
 
 
-def worst_first(summary: Summary) -> list[str]:
-    """The cases by rising mean Dice. Those without one come last."""
-    dice = {case: result["mean"]["dice"] for case, result in summary["cases"].items()}
-    return sorted(dice, key=lambda case: float("inf") if dice[case] is None else dice[case])
+def main_metrics(summary: Summary) -> tuple[str, ...]:
+    """The four metrics to show where all would not fit."""
+    return MAIN_FOR_PICTURES if "f1" in summary["mean"] else MAIN
 
 
 def headings(summary: Summary, metrics: Iterable[str] = HEADINGS) -> list[str]:
@@ -102,7 +97,20 @@ def figures(scores: Scores, metrics: Iterable[str] = HEADINGS) -> list[str]:
 
 
 def figure(value: float | None, metric: str, sign: str = "") -> str:
-    return "–" if value is None else format(value, sign + (".2f" if metric == "hd95" else ".4f"))
+    """A score with as many decimals as its metric deserves, or a dash if it is left out."""
+    return "–" if value is None else format(value, sign + (".2f" if metric in DISTANCES else ".4f"))
+
+
+def with_deviation(spread: Scores, metric: str) -> str:
+    """A mean and, if it has one, its standard deviation, as in 0.9100 ± 0.0300."""
+    return figure(spread["mean"], metric) + ("" if spread["sd"] is None else f" ± {figure(spread['sd'], metric)}")
+
+
+def interval(estimate: Scores, metric: str, sign: str = "") -> str:
+    """The ends of an estimate's confidence interval, or a dash if it has none."""
+    return (
+        "–" if estimate["low"] is None else " to ".join(figure(estimate[end], metric, sign) for end in ("low", "high"))
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -110,6 +118,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def caption(summary: Summary) -> str:
+    """What was scored, and how."""
     pooled = f" pooled from {len(summary['folds'])} folds" if "folds" in summary else ""
     return (
         f"{counted(len(summary['cases']), 'case')}{pooled}, {summary['convention']} convention, "
@@ -117,23 +126,28 @@ def caption(summary: Summary) -> str:
     ) + "".join(f"; {len(summary[key])} {text}" for key, text in REMARKS.items() if summary.get(key))
 
 
-def _known(scores: Collection[Scores]) -> dict[str, list[float]]:
-    """The values of each metric that are not left out."""
-    metrics = [metric for metric in HEADINGS if any(metric in score for score in scores)]
-    return {metric: [score[metric] for score in scores if score.get(metric) is not None] for metric in metrics}
-
-
-def _means(scores: Collection[Scores]) -> dict[str, float | None]:
-    return {metric: fmean(values) if values else None for metric, values in _known(scores).items()}
-
-
-def _counts(scores: Collection[Scores]) -> dict[str, int]:
-    return {status: sum(score["status"] == status for score in scores) for status in STATUSES}
-
-
-def _rows(summary: Summary) -> Iterator[list[Any]]:
-    columns = [*summary["mean"], "status"]
-    yield ["case", "label", *columns]
+def _case_rows(summary: Summary) -> Iterator[list[Any]]:
+    columns = list(dict.fromkeys([*MAIN, "status", *summary["mean"], *VOLUMES, *LESION_COUNTS]))
+    yield ["case", "label", *columns, "patient", "source"]
     for case, result in summary["cases"].items():
         for name, scores in result["labels"].items():
-            yield [case, name, *(scores.get(key) for key in columns)]
+            yield [case, name, *map(scores.get, columns), result["patient"], result.get("source")]
+
+
+def _summary_rows(summary: Summary) -> Iterator[list[Any]]:
+    yield ["subgroup", "label", "metric", *SPREAD]
+    spreads = {"all": summary["spread"]}
+    for column, groups in summary.get("subgroups", {}).items():
+        spreads |= {f"{column}: {value}": group for value, group in groups.items()}
+    for subgroup, spread in spreads.items():
+        for name, estimates in [*spread["labels"].items(), ("mean", spread["mean"])]:
+            yield from ([subgroup, name, metric, *estimate.values()] for metric, estimate in estimates.items())
+
+
+def _heart_rows(summary: Summary) -> Iterator[list[Any]]:
+    yield ["case", "index", "true", "predicted", "error", "patient", "source"]
+    for name, heart in summary["cardiac"]["hearts"].items():
+        for index, true in heart["true"].items():
+            predicted = heart["predicted"][index]
+            error = None if None in (true, predicted) else predicted - true
+            yield [name, INDICES[index], true, predicted, error, heart["patient"], heart["source"]]

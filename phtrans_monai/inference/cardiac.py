@@ -19,11 +19,11 @@ INDICES = {
     "rv_ef": "RV ejection fraction (%)",
     "mass": "Myocardial mass (g)",
 }
-STRUCTURES = {  # by the words of a label's name, other than the FILLERS
-    **dict.fromkeys(["lv", "lvc", "lvbp", "left ventricle", "left ventricular"], "lv"),
-    **dict.fromkeys(["rv", "rvc", "rvbp", "right ventricle", "right ventricular"], "rv"),
-    **dict.fromkeys(["myo", "mlv", "lvm", "lv myo", "myocardium", "lv myocardium"], "myocardium"),
-    **dict.fromkeys(["left myocardium ventricle", "left myocardium ventricular"], "myocardium"),
+STRUCTURES = {  # by the `name_key` of a label, without the FILLERS
+    "left ventricle": "lv",
+    "right ventricle": "rv",
+    "myocardium": "myocardium",
+    "left myocardium ventricle": "myocardium",
 }
 FILLERS = {"blood", "pool", "bloodpool", "cavity", "heart"}
 PHASE = re.compile(r"(^|[ _.-])(frame[ _-]?\d+|ED|ES)(?=$|[ _.-])", re.IGNORECASE)

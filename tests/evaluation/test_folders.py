@@ -120,4 +120,4 @@ def test_a_pattern_or_a_table_of_other_cases_too_tells_the_patients(tmp_path, sa
     assert [case["patient"] for case in cases.values()] == ["ann", "ann", "bob"]
     (table := tmp_path / "p.csv").write_text("case,patient\nann-left,A\nann-right,A\ncat-left,C\n")
     cases = score_folder(tmp_path / "masks", tmp_path / "masks", tmp_path / "out", patients=table)["cases"]
-    assert [case["patient"] for case in cases.values()] == ["A", "A", "bob-left"]
+    assert [case["patient"] for case in cases.values()] == ["A", "A", "bob"]

@@ -3,12 +3,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from monai.metrics import compute_dice, compute_hausdorff_distance, compute_iou, compute_surface_dice
+from monai.metrics import (
+    compute_average_surface_distance,
+    compute_confusion_matrix_metric,
+    compute_dice,
+    compute_hausdorff_distance,
+    compute_iou,
+    compute_surface_dice,
+    get_confusion_matrix,
+)
 from scipy.ndimage import binary_erosion, gaussian_filter
+from scipy.ndimage import label as label_pieces
 from scipy.spatial.distance import cdist
 
 from phtrans_monai.base.errors import UserError
-from phtrans_monai.evaluation.metrics import METRICS, dice_scores, score_case
+from phtrans_monai.evaluation.metrics import LESION_COUNTS, METRICS, dice_scores, score_case
 
 LABELS = {200: "low", 210: "high"}
 
@@ -39,6 +48,11 @@ def test_standard_scores_equal_monai(case, tolerance):
             compute_iou(*pair),
             compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=spacing),
             compute_surface_dice(*pair, [tolerance], include_background=True, spacing=spacing),
+            compute_average_surface_distance(*pair, include_background=True, symmetric=True, spacing=spacing),
+            *(
+                compute_confusion_matrix_metric(key, get_confusion_matrix(*(m.float() for m in pair)))
+                for key in ("precision", "recall")
+            ),
         ]
         assert [scores[name][key] for key in METRICS] == pytest.approx([x.item() for x in expected], rel=1e-5)
 
@@ -63,8 +77,9 @@ def test_published_hd95_is_medpys_in_voxels(case, convention):
 def test_empty_masks(convention, expected):
     truth = np.ones((2, 4), np.uint8, order="F")
     scores = score_case(2 * truth, truth, (3, 2), dict(enumerate(expected, start=1)), convention)
-    for status, (overlap, hd95) in expected.items():
-        assert scores[status] == dict(zip(METRICS, (overlap, overlap, hd95, overlap), strict=True), status=status)
+    for status, (overlap, distance) in expected.items():
+        values = [overlap, overlap, distance, overlap, distance, overlap, overlap, status]
+        assert [scores[status][key] for key in (*METRICS, "status")] == values
 
 
 @given(cases(), st.integers(0, 2**16))
@@ -85,7 +100,7 @@ def test_ignored_voxels_count_for_nothing(case, seed):
 def test_a_scribble_has_overlap_but_no_surface():
     truth = np.pad(np.ones((2, 2), np.uint8), 2)
     scores = score_case(np.ones_like(truth), truth, (1, 1), {1: "scribble"}, ignored=truth == 0)["scribble"]
-    assert [scores[key] for key in METRICS] == [1, 1, None, None]
+    assert [scores[key] for key in METRICS] == [1, 1, None, None, None, 1, 1]
 
 
 def test_a_shift_of_exactly_the_tolerance_is_within_it():
@@ -112,3 +127,21 @@ def test_bad_input_is_a_user_error(change, message):
 def test_dice_scores_cover_the_foreground_classes():
     scores = dice_scores(np.array([0, 1, 1, 3]), np.array([0, 1, 2, 0]), classes=5)
     np.testing.assert_allclose(scores, [2 / 3, 0, 0, np.nan])
+
+
+@given(st.integers(0, 2**16), st.sampled_from([(9, 12), (6, 7, 8)]), st.floats(0, 0.3))
+def test_lesions_are_scipys_connected_components(seed, shape, density):
+    prediction, truth = np.random.default_rng(seed).random((2, *shape)) < density
+    scores = score_case(np.uint8(prediction), np.uint8(truth), [1] * len(shape), {1: "a"}, voxel_volume=0.5)["a"]
+    (true, lesions), (predicted, candidates) = (label_pieces(m, np.ones([3] * m.ndim)) for m in (truth, prediction))
+    detected, confirmed = (len(set(pieces[prediction & truth])) for pieces in (true, predicted))
+    assert [scores[key] for key in LESION_COUNTS] == [lesions, detected, candidates, candidates - confirmed]
+    assert (scores["true_volume"], scores["predicted_volume"]) == (truth.sum() / 2, prediction.sum() / 2)
+
+
+@given(cases())
+def test_a_region_scores_as_the_union_of_its_values(case):
+    prediction, truth, spacing = case
+    merged = score_case(np.uint8(prediction > 0), np.uint8(truth > 0), spacing, {1: "both"})["both"]
+    scores = score_case(prediction, truth, spacing, {200: "both"}, regions=[[200, 210]])["both"]
+    assert [scores[key] for key in METRICS] == pytest.approx([merged[key] for key in METRICS])
