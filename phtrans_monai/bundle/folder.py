@@ -22,6 +22,7 @@ def scoring_of(bundle: str | Path, folders: Sequence[Path] = ()) -> dict[str, An
     if folders:
         request = take_up_record(request, Record.load(folders[0]))
     return {
+        "bundle": bundle,
         "labels": {value: from_text(name) for value, name in request["labels"].items()},
         "regions": request["regions"],
         "ignore": request["ignore_label"],

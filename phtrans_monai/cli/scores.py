@@ -7,9 +7,33 @@ from typer import Argument, Option, Typer
 
 import phtrans_monai as api
 
-from .options import Output, Patients
+from .options import Bundle, Device, Fold, OtherData, Output, Patients, Settings, parse_settings
+
+Convention = Annotated[str | None, Option(help="standard (the default, in mm), or the papers' transunet or nnformer.")]
+Tolerance = Annotated[float | None, Option(help="Of surface Dice, in the convention's unit. By default 1.")]
+Groups = Annotated[
+    Path | None, Option(metavar="TABLE", help="A CSV table of subgroups, with a column `case` or `patient`.")
+]
 
 commands = Typer()
+
+
+@commands.command()
+def test(
+    bundle: Bundle,
+    data: OtherData = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Instead of the bundle's eval/held_out.")] = None,
+    fold: Fold = None,
+    groups: Groups = None,
+    convention: Convention = None,
+    tolerance: Tolerance = None,
+    device: Device = None,
+    settings: Settings = None,
+) -> None:
+    """Segment and score the cases that training held out."""
+    flags = {"dataset_dir": data, "output_dir": output, "fold": fold, "device": device}
+    scoring = {"groups": groups, "convention": convention, "tolerance": tolerance}
+    api.test(bundle, **flags | scoring | parse_settings(settings))
 
 
 @commands.command()
@@ -17,20 +41,30 @@ def evaluate(
     predictions: Annotated[Path, Argument(help="A folder of predicted masks.")],
     truth: Annotated[Path, Argument(help="A folder of true masks, or a whole data set.")],
     output: Output,
-    bundle: Annotated[Path | None, Option(help="Score this bundle's labels, under their names.")] = None,
-    convention: Annotated[str, Option(help="standard (mm), or the papers' transunet or nnformer.")] = "standard",
-    tolerance: Annotated[float, Option(help="Of surface Dice, in the convention's unit.")] = 1.0,
+    bundle: Annotated[Path | None, Option(help="Score this bundle's labels, matched with the truth's by name.")] = None,
+    groups: Groups = None,
+    convention: Convention = None,
+    tolerance: Tolerance = None,
     patients: Patients = None,
 ) -> None:
-    """Score masks: Dice, IoU, HD95 and surface Dice for each case and label."""
-    api.evaluate(predictions, truth, output, bundle, convention=convention, tolerance=tolerance, patients=patients)
+    """Score masks by overlap, distance, volume and lesion, and write a report."""
+    scoring = {"groups": groups, "convention": convention, "tolerance": tolerance, "patients": patients}
+    api.evaluate(predictions, truth, output, bundle, **scoring)
 
 
 @commands.command()
 def compare(
-    first: Annotated[Path, Argument(help="A run's metrics.json, or its folder.")],
-    second: Annotated[Path, Argument(help="The run to compare with it, on the same cases.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="A folder for the JSON and CSV.")] = None,
+    runs: Annotated[
+        list[str],
+        Argument(help="Folders of scores, or tested bundles, each as PATH or NAME=PATH. The first is the baseline."),
+    ],
+    output: Annotated[Path | None, Option("--output", "-o", help="A folder for the tables and the figure.")] = None,
 ) -> None:
-    """Compare two runs, with confidence intervals of the difference."""
-    api.compare(first, second, output)
+    """Compare runs on the same cases, with confidence intervals of their differences."""
+    api.compare([_named_run(run) for run in runs], output=output)
+
+
+def _named_run(text: str) -> Path | dict[str, Path]:
+    """Read NAME=PATH. A path that exists as it is typed, such as scores/lr=0.01, has no name."""
+    name, _, path = text.partition("=")
+    return {name: Path(path).expanduser()} if path and not Path(text).exists() else Path(text)

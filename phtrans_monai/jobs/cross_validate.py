@@ -14,6 +14,7 @@ from ..datasets.seen import name_hashes
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
 from ..evaluation.metrics import check_scoring
+from ..evaluation.subgroups import read_subgroups
 from ..models.folder import models_folder
 from ..models.record import Record
 from ..settings.request import Request, read_config
@@ -45,6 +46,7 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
         value = evaluator_of(request)
         check_scoring(value("convention"), value("tolerance"))
         splits, root = _splits(request), Path(value("bundle_root"))
+        read_subgroups(splits[0].cases, value("groups"))
     output = Path(value("output_dir")) if overrides.pop("output_dir", None) else root / "eval" / "cross_validation"
     training, prediction = _divided(bundle, overrides)
     # A fold chooses its post-processing on these very cases, so that choice would flatter their scores.
@@ -60,7 +62,7 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
     scoring = scoring_of(bundle, [models_folder(root, fold) for fold in range(len(splits))])
-    scoring |= {key: value(key) for key in ("convention", "tolerance")} | {"trained_on": seen}
+    scoring |= {key: value(key) for key in ("convention", "tolerance", "groups")} | {"trained_on": seen}
     return on_rank_zero(lambda: score_folder(output, splits[0], output, only=folds, folds=folds, **scoring))
 
 

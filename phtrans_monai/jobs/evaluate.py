@@ -10,7 +10,18 @@ from ..evaluation.folders import score_folder
 def evaluate(
     predictions: str | Path, truth: str | Path, output: str | Path, bundle: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
-    """`score_folder` with its `options`. A `bundle` gives the labels, patients, training cases and curves."""
+    """Score a folder of masks, and write the tables and the report.
+
+    Args:
+        predictions: The folder of predicted masks.
+        truth: A folder of true masks, or a whole data set.
+        output: The folder to write to.
+        bundle: The model that made the masks. It gives the labels, patients, training cases and training curves.
+        options: Those of `score_folder`, such as `convention="transunet"`, `tolerance=2` or `groups="scanners.csv"`.
+
+    Returns:
+        The content of `metrics.json`.
+    """
     defaults: dict[str, Any] = {}
     if bundle:
         defaults = scoring_of(bundle) | {"patients": patients_of(bundle), "trained_on": trained_on(bundle)}

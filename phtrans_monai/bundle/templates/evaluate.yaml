@@ -4,6 +4,7 @@ output_dir: >-
   ('ensemble' if @all_folds or @ensemble else 'held_out' if @fold is None else os.path.basename(@models_dir))
 convention: standard
 tolerance: 1.0
+groups: null
 held_out: $@cases.held_out()
 dataset:
   _target_: Dataset
@@ -22,6 +23,8 @@ scores:
   ignore: "@ignore_label"
   convention: "@convention"
   tolerance: "@tolerance"
+  groups: "@groups"
+  bundle: "@bundle_root"
   only: $[case.id for case in @held_out]
   histories: {training: $str(@models_dir) + '/history.json'}
 initialize: [$phtrans_monai.prepare_evaluation()]
