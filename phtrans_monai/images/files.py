@@ -27,7 +27,8 @@ def split_ending(path: Path) -> tuple[str, str]:
 
 def is_picture(path: Path) -> bool:
     """Test whether a path names a picture, or a folder of masks that are pictures."""
-    return _format(path) is pictures
+    module = _format(path)
+    return module is pictures or (module is dicom and dicom.is_picture(path))
 
 
 def is_segmentation(path: Path) -> bool:
@@ -47,7 +48,7 @@ def source_files(path: Path) -> list[Path]:
     """List every file that reading `path` may open, so that a change in any can be noticed."""
     if path.is_dir():
         return sorted(path.glob("[!.]*"))
-    return module.source_files(path) if (module := _format(path)) in (nifti, itk, tiff) else [path]
+    return module.source_files(path) if (module := _format(path)) in (nifti, itk, tiff, dicom) else [path]
 
 
 def mask_name(path: Path) -> str:
@@ -102,6 +103,8 @@ def read_labels_on(path: Path, grid: Grid, scan: Path, values: Mapping[str, int]
         scan: The scan's file.
         values: The value to give each segment or colour that the file names; see `renumbered`.
     """
+    if dicom.is_segmentation(path):
+        return dicom.read_labels_on([path], grid, scan, values or None)
     if path.is_dir() and is_picture(path) and grid.shape[2] > 1:
         labels = _stacked(path, grid, scan, values)
     else:
@@ -132,6 +135,8 @@ def read_names(path: Path) -> dict[int, str]:
     """Read what a label file itself calls its values, if anything."""
     if is_segmentation(path):
         return slicer.read_names(path)
+    if dicom.is_segmentation(path):
+        return dicom.read_names(path)
     return pictures.read_names(path) if _format(path) is pictures else {}
 
 
@@ -181,7 +186,7 @@ def read_stamp(path: Path) -> str | None:
         return ""
     module = _format(path)
     try:
-        mark, _, stamp = (module.read_mark(path) if module in (nifti, itk, tiff, pictures) else "").partition(" ")
+        mark, _, stamp = (module.read_mark(path) if module is not synapse else "").partition(" ")
     except UserError:
         return None
     return stamp if mark == MARK else None
@@ -216,11 +221,9 @@ def _borrows_geometry(labels: Grid, scan: Grid) -> bool:
 
 def _stacked(folder: Path, grid: Grid, scan: Path, values: Mapping[str, int] | None) -> Volume:
     """Read one picture for each slice. The masks and a series' files correspond in the order of their names."""
-    masks, slices = pictures.files_in(folder), grid.shape[2]
-    if len(masks) != slices:
-        raise UserError(f"{folder} holds {len(masks)} masks, but {scan} has {slices} slices. Give each slice one mask.")
+    masks = pictures.files_in(folder)
     data = np.zeros((1, *grid.shape), np.uint16, order="F")
-    for index, path in zip(_slice_order(scan, masks), masks, strict=True):
+    for index, path in enumerate(_in_slice_order(masks, folder, scan, grid.shape[2])):
         mask = renumbered(read_labels(path), path, values).data
         if mask.shape[1:3] != grid.shape[:2]:
             raise UserError(f"{path} is not of the size of the slices of {scan}. Check that the two belong together.")
@@ -228,20 +231,24 @@ def _stacked(folder: Path, grid: Grid, scan: Path, values: Mapping[str, int] | N
     return Volume(data.astype(np.min_scalar_type(data.max())), grid.affine)
 
 
-def _slice_order(scan: Path, masks: Sequence[Path]) -> list[int]:
-    """Return the index on the scan's grid of each mask's slice."""
-    indices = dicom.slice_indices(scan) if _format(scan) is dicom else {}
-    if len(indices) != len(masks):  # one file holds all the slices
-        return list(range(len(masks)))
-    files = sorted(indices, key=pictures.numeric_order)
-    order = [indices[file] for file in files]
+def _in_slice_order(masks: Sequence[Path], folder: Path, scan: Path, depth: int) -> Sequence[Path]:
+    """Return the mask for each index on the last axis of the scan's grid."""
+    slices = dicom.slice_files(scan) if _format(scan) is dicom else []
+    files = sorted(set(slices), key=pictures.numeric_order)
+    count = len(files) if len(files) > 1 else depth
+    if len(masks) != count:
+        raise UserError(f"{folder} holds {len(masks)} masks, but {scan} has {count} slices. Give each slice one mask.")
+    if len(files) <= 1:  # one file holds all the slices
+        return masks
+    places = {file: place for place, file in enumerate(files)}
+    order = [places[file] for file in slices]
     are_namesakes = all(mask.stem in (file.stem, file.name) for mask, file in zip(masks, files, strict=True))
     if not are_namesakes and np.abs(np.diff(order)).max() > 1:
         raise UserError(
             f"The names of the files in {scan} do not follow the order of its slices, so it is unclear which mask in "
-            f"{masks[0].parent} belongs to which. Give each mask the name of its slice's file."
+            f"{folder} belongs to which. Give each mask the name of its slice's file."
         )
-    return order
+    return [masks[place] for place in order]
 
 
 def _write(path: Path, data: np.ndarray, like: Path, mark: str) -> None:
