@@ -1,53 +1,89 @@
 """Measuring the training cases: their grids, labels and intensities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from nibabel.affines import obliquity
 from scipy import ndimage
 
 from ..base.progress import in_parallel
 from ..datasets.cases import Case
-from ..datasets.findings import AIR
-from ..images.files import is_picture, read_grid, read_image, read_labels
+from ..images.files import is_picture, read_grid
 from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
+from ..images.intensity import Percentiles, channel_is_ct, mixes_units
 from ..transforms.air import TISSUE, labels_in_body
+from .symmetry import Symmetry, judge_symmetry, measure_leans
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
 SAMPLES = 10_000  # labelled voxels of each case that enter the intensity statistics
+OBLIQUE = 20  # degrees off the patient's axes; a stack that is merely tilted stays below
 
 
 @dataclass(frozen=True)
-class CasePrint:
-    """One case, turned to `AXES` and cropped to its non-zero part."""
+class CaseFingerprint:
+    """The measures of one case, turned to `AXES` and cropped to its non-zero part."""
 
     shape: np.ndarray
     spacing: np.ndarray
     extent: np.ndarray  # of all labels together, in mm
     volumes: dict[int, float]  # of each label value, in mm³
-    object_size: float  # in a picture, the pixels of a typical connected part of the labels; else 0
     lowest: np.ndarray  # intensity of each channel
+    percentiles: Sequence[Percentiles]  # of each channel
     samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
+    leans: dict[int, np.ndarray] = field(default_factory=dict)  # see `measure_leans`
+    tilt: float = 0  # the largest angle between an axis of the scan and the patient's nearest, in degrees
+    object_size: float = 0  # in a picture, the pixels of a typical connected part of the labels
     in_body: bool = False  # a CT whose air can be cropped away without touching a label
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    cases: Sequence[CasePrint]
-    modalities: Sequence[str]
-    coarsest_first: bool
+    """What planning knows of a data set.
+
+    Attributes:
+        cases: The measures of each case.
+        is_ct: For each channel, whether it is CT.
+        coarsest_first: Whether the scans are thick stacks, whose slice axis is found by its spacing.
+        pictures: Whether the images are photographs or the like, without a geometry.
+        modalities: What the data set calls each channel, if it does.
+    """
+
+    cases: Sequence[CaseFingerprint]
+    is_ct: Sequence[bool]
+    coarsest_first: bool = False
     pictures: bool = False
+    modalities: Sequence[str] = ()
 
     @property
     def values(self) -> list[int]:
+        """The label values that occur, without the background."""
         return sorted({value for case in self.cases for value in case.volumes})
 
     @property
     def in_body(self) -> bool:
+        """Whether the air around the body can be cropped in every case."""
         return all(case.in_body for case in self.cases)
 
+    @property
+    def mixes_units(self) -> bool:
+        """Whether a channel is CT in some scans and something else in others."""
+        by_channel = zip(*(case.percentiles for case in self.cases), strict=True)
+        return not self.pictures and any(map(mixes_units, by_channel))
+
+    @property
+    def oblique(self) -> bool:
+        """Whether most scans are oblique stacks, whose slices have no fixed up."""
+        return self.coarsest_first and bool(np.median([case.tilt for case in self.cases]) > OBLIQUE)
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """The flips and turns that the labels forbid."""
+        return judge_symmetry([case.leans for case in self.cases])
+
     def summary(self) -> dict[str, Any]:
+        """Return the main figures as plain values."""
         return {
             "cases": len(self.cases),
             "median_shape": np.median([case.shape for case in self.cases], axis=0).tolist(),
@@ -57,62 +93,87 @@ class Fingerprint:
         }
 
     def statistics(self, channel: int) -> dict[str, Any]:
-        """nnU-Net's CT statistics: the 0.5 and 99.5 percentiles, mean and deviation of the labelled voxels."""
+        """Return nnU-Net's CT statistics: the 0.5 and 99.5 percentiles, mean and deviation of the labelled voxels.
+
+        The usual lowest value and percentiles of whole scans come with them, so that prediction can tell other units.
+        """
         samples = np.concatenate([case.samples[channel] for case in self.cases]).astype(float)
-        low, high, mean, std = (
-            float(f"{value:.6g}") for value in (*np.percentile(samples, [0.5, 99.5]), samples.mean(), samples.std())
-        )
-        lowest = round(np.median([case.lowest[channel] for case in self.cases]))
-        return {"clip": [low, high], "mean": mean, "std": std, "lowest": lowest, "labels_in_body": self.in_body}
+        low, high, mean, std = _rounded([*np.percentile(samples, [0.5, 99.5]), samples.mean(), samples.std()])
+        return {
+            "clip": [low, high],
+            "mean": mean,
+            "std": std,
+            "lowest": round(np.median([case.lowest[channel] for case in self.cases])),
+            "percentiles": _rounded(np.median([case.percentiles[channel] for case in self.cases], axis=0)),
+            "labels_in_body": self.in_body,
+        }
 
     def intensity(self) -> list[dict[str, Any]]:
-        """A channel is CT if the data set says so or, failing that, if most of its scans reach down to air in HU."""
-        lowest = np.median([case.lowest for case in self.cases], axis=0)
-        declared = len(self.modalities) == len(lowest) and "unknown" not in self.modalities
+        """Choose how each channel is normalised: CT by the data set's statistics, and anything else scan by scan."""
+        scan_by_scan = "zscore" if self.pictures else "robust"
         return [
-            {"scheme": "ct", **self.statistics(channel)}
-            if (self.modalities[channel].upper() == "CT" if declared else low < AIR)
-            else {"scheme": "zscore"}
-            for channel, low in enumerate(lowest)
+            {"scheme": "ct", **self.statistics(channel)} if is_ct else {"scheme": scan_by_scan}
+            for channel, is_ct in enumerate(self.is_ct)
         ]
 
 
 def fingerprint(cases: Sequence[Case], modalities: Sequence[str] = (), ignore: int | None = None) -> Fingerprint:
-    """Of cases that have passed `validate_dataset`."""
+    """Measure what planning needs beyond the facts that validation has found.
+
+    Args:
+        cases: The training and validation cases, as `validate_dataset` returns them.
+        modalities: What the data set calls each channel, if it does.
+        ignore: The label value of voxels that nobody labelled.
+    """
+    pictures, channels = is_picture(cases[0].images[0]), len(cases[0].facts.lowest)
+    names = modalities if len(modalities) == channels else [""] * channels
+    is_ct = [
+        not pictures and channel_is_ct(name, [case.facts.percentiles[channel] for case in cases])
+        for channel, name in enumerate(names)
+    ]
     # Thick MRI stacks are often oblique, so their slice axis is found by its spacing. CT is always near axial.
-    is_ct = "CT" in map(str.upper, modalities) or read_image(cases[0].images).data.min() < AIR
-    coarsest_first = not is_ct and all(is_thick(read_grid(case.images[0]).spacing) for case in cases)
-    prints = in_parallel(lambda case: _measure(case, coarsest_first, ignore), cases, "Measuring")
-    return Fingerprint(prints, modalities, coarsest_first, is_picture(cases[0].images[0]))
+    stacks = not (pictures or any(is_ct)) and all(is_thick(np.array(case.facts.spacing)) for case in cases)
+    measured = in_parallel(lambda case: _measure(case, stacks, ignore), cases, "Measuring")
+    return Fingerprint(measured, is_ct, stacks, pictures, modalities)
 
 
-def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CasePrint:
-    if is_picture(case.label):  # its pixels would not change the plan, and are slow to decode
-        labels = read_labels(case.label)
-        image = Volume(np.broadcast_to(np.True_, (3 * len(case.images), *labels.grid.shape)), labels.affine)
-    else:
-        image, labels = case.read()
-    if ignore is not None:
-        labels = Volume(labels.data * (labels.data != ignore), labels.affine)
-    image, labels = (volume.oriented(AXES, coarsest_first) for volume in (image, labels))
-    spacing = image.grid.spacing
-    around = bounding_box(labels.data[0] > 0)
+def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CaseFingerprint:
+    facts, picture = case.facts, is_picture(case.images[0])
+    image, labels = (volume.oriented(AXES, coarsest_first) for volume in _read(case, ignore))
+    scan, around = nonzero_box(image), bounding_box(labels.data[0] > 0)
+    scan_from_around = [slice(a.start - b.start, a.stop - b.start) for a, b in zip(scan, around, strict=True)]
     inside = labels.data[0][around] > 0
-    values, counts = np.unique(labels.data[0][around][inside], return_counts=True)
-    voxels, lowest = image.data[:, *around][:, inside], image.data.min(axis=(1, 2, 3)).astype(float)
-    return CasePrint(
-        shape=np.array(image.cropped(nonzero_box(image)).grid.shape),
-        spacing=spacing,
-        extent=inside.shape * spacing * inside.any(),
-        volumes=dict(zip(values.tolist(), (counts * spacing.prod()).tolist(), strict=True)),
-        object_size=_object_size(inside) if is_picture(case.label) else 0,
-        lowest=lowest,
+    voxels = image.data[:, *around][:, inside]
+    return CaseFingerprint(
+        shape=np.array(image.cropped(scan).grid.shape),
+        spacing=image.grid.spacing,
+        extent=inside.shape * image.grid.spacing * inside.any(),
+        volumes={value: volume for value, volume in facts.volumes.items() if value != ignore},
+        lowest=np.array(facts.lowest),
+        percentiles=facts.percentiles,
         samples=np.random.default_rng(0).choice(voxels, SAMPLES if voxels.size else 0, axis=1),
-        in_body=bool(lowest.max() < TISSUE) and labels_in_body(image, labels),
+        leans=measure_leans(labels.data[0][around], tuple(scan_from_around)),
+        tilt=float(np.degrees(obliquity(image.affine).max())),
+        object_size=_object_size(inside) if picture else 0,
+        in_body=max(facts.lowest) < TISSUE and labels_in_body(image, labels),
     )
 
 
+def _read(case: Case, ignore: int | None) -> tuple[Volume, Volume]:
+    """Read the image, and its labels less the ignored ones. A picture's pixels would not change the plan."""
+    if is_picture(case.images[0]):
+        labels = case.read_labels(read_grid(case.images[0]))
+        image = Volume(np.broadcast_to(np.True_, (len(case.facts.lowest), *labels.grid.shape)), labels.affine)
+    else:
+        image, labels = case.read()
+    return image, labels if ignore is None else Volume(labels.data * (labels.data != ignore), labels.affine)
+
+
 def _object_size(mask: np.ndarray) -> float:
-    """The size of the object that holds the median labelled pixel, so that specks do not count."""
+    """Return the size of the object that holds the median labelled pixel, so that specks do not count."""
     sizes = np.bincount(ndimage.label(mask[0])[0][mask[0]])
     return float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")) if mask.any() else 0
+
+
+def _rounded(values: Any) -> list[float]:
+    return [float(f"{value:.6g}") for value in values]

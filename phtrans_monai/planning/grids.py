@@ -28,23 +28,24 @@ class Pyramid:
         return [max(sizes, default=min(length, SMALLEST_GRID)) for length, sizes in zip(grid, tiling, strict=True)]
 
 
-def target_spacing(prints: Fingerprint, dims: int, voxels: int) -> np.ndarray:
-    """The median spacing of the last `dims` axes, with two exceptions.
+def target_spacing(fingerprint: Fingerprint, dims: int, voxels: int) -> np.ndarray:
+    """Choose the median spacing of the last `dims` axes, with two exceptions.
 
     Across few, thick slices it is the tenth percentile. And it grows while a patch of `voxels` spans less than half
     of the labelled region along each axis, as long as the smallest label stays well resolved.
     """
-    spacings = np.array([case.spacing for case in prints.cases])
-    shape = np.median([case.shape for case in prints.cases], axis=0)
+    spacings = np.array([case.spacing for case in fingerprint.cases])
+    shape = np.median([case.shape for case in fingerprint.cases], axis=0)
     spacing = np.median(spacings, axis=0)
     thick = int(spacing.argmax())
     finest_others, fewest_others = np.delete(spacing, thick).max(), np.delete(shape, thick).min()
     if spacing[thick] > ANISOTROPIC * finest_others and ANISOTROPIC * shape[thick] < fewest_others:
         spacing[thick] = max(np.percentile(spacings[:, thick], 10), finest_others)
 
-    extent = np.median([case.extent[-dims:] for case in prints.cases if case.volumes], axis=0)
+    extent = np.median([case.extent[-dims:] for case in fingerprint.cases if case.volumes], axis=0)
     smallest = min(
-        np.median([case.volumes[value] for case in prints.cases if value in case.volumes]) for value in prints.values
+        np.median([case.volumes[value] for case in fingerprint.cases if value in case.volumes])
+        for value in fingerprint.values
     )
     moving = spacing[-dims:]  # a view
     while np.prod(extent / moving / 2) > voxels and smallest / spacing.prod() > LEAST_LABEL_VOXELS:
@@ -52,12 +53,13 @@ def target_spacing(prints: Fingerprint, dims: int, voxels: int) -> np.ndarray:
     return moving.round(3)
 
 
-def median_shape(prints: Fingerprint, spacing: np.ndarray) -> np.ndarray:
-    return np.median([(case.shape * case.spacing)[-len(spacing) :] for case in prints.cases], axis=0) / spacing
+def median_shape(fingerprint: Fingerprint, spacing: np.ndarray) -> np.ndarray:
+    """Return the median size of the scans along their last axes, in voxels of `spacing`."""
+    return np.median([(case.shape * case.spacing)[-len(spacing) :] for case in fingerprint.cases], axis=0) / spacing
 
 
 def pyramid(whole: np.ndarray, spacing: np.ndarray, voxels: int, levels: int) -> Pyramid:
-    """The shape `whole`, cut along its longest side in mm down to `voxels`, and halved towards cubic voxels."""
+    """Cut the shape `whole` along its longest side in mm down to `voxels`, and halve it towards cubic voxels."""
     patch = whole.copy()
     while patch.prod() > voxels:
         patch[(patch * spacing * (patch > 2 * SMALLEST_GRID)).argmax()] -= 1

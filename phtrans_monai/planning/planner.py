@@ -1,79 +1,173 @@
 """Choosing the largest network that the time budget and the device's memory allow."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-import yaml
+from torch import nn
 
-from .. import networks
-from ..base.errors import UserError, suggest
-from .architectures import Size, arguments_for
+from ..base.errors import UserError
+from ..networks import PDAUNet, validate_network
+from .architectures import Architecture, Size, find_architecture
+from .cost import StepCost, step_cost
 from .fingerprint import Fingerprint
-from .grids import median_shape, pyramid, target_spacing
-from .machine import activation_bytes, free_memory, operations_per_second
+from .grids import Pyramid, median_shape, pyramid, target_spacing
+from .machine import operations_per_second, room_for_a_step
 from .views import crop_size, tile_spacing
 
-MEMORY_SHARE = 0.5  # of free memory for activations in float32; mixed precision needs less
+EFFICIENCY = 0.45  # the share of the matrix-product rate that a whole training reaches; a rough figure
+REGULARISED_PASSES = 30  # over the training cases, from which a network starts to learn them by heart
+REGULARISED_WORK = 100  # in the units of sizes.yaml; a shorter run has too few steps for that
+MULTIPLES = (1, 8, 16, 32, 64, 128)  # that a foreign network may ask of the sides of its patch
 
 
 @dataclass(frozen=True)
 class Plan:
-    network: type[torch.nn.Module]
-    arguments: dict[str, Any]
-    spacing: list[float] | None  # None: pictures are resized to the patch
-    crop: int | None  # around the object, which a first stage finds
-    patch: list[int]
-    batch: int
+    """A network, and the patches that it trains on.
+
+    Attributes:
+        architecture: The kind of network.
+        size: Its row of sizes.yaml.
+        pyramid: The patch, with the strides and kernels that suit it.
+        spacing: That of the patch's axes, in mm. With None, whole pictures or crops are resized to the patch.
+        crop: The side in pixels of a square around the object, which a first stage finds.
+        batch: The number of patches in a step.
+        regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
+    """
+
+    architecture: Architecture
     size: Size
+    pyramid: Pyramid
+    spacing: list[float] | None
+    crop: int | None
+    batch: int
+    regularised: bool = False
+
+    @property
+    def network(self) -> type[nn.Module]:
+        """The network's class."""
+        return self.architecture.network
+
+    @property
+    def patch(self) -> list[int]:
+        """The size of a patch, in voxels."""
+        return self.pyramid.patch
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The network's arguments, but for those that the data decide."""
+        return self.architecture.arguments(self.pyramid, self.size, self.regularised)
+
+    def build(self, channels: int, classes: int) -> nn.Module:
+        """Build the network for tracing. Ours get no weights, but a foreign constructor may need real tensors."""
+        data = {"spatial_dims": len(self.patch), "in_channels": channels, "out_channels": classes}
+        arguments = self.architecture.data_arguments(data | {"img_size": self.patch}) | self.arguments
+        with torch.random.fork_rng(devices=[]), nullcontext() if self.architecture.is_foreign else torch.device("meta"):
+            try:
+                return self.network(**arguments)
+            except (TypeError, ValueError) as error:
+                raise UserError(
+                    f"Cannot build {self.architecture.name} from {', '.join(arguments)}: {error}. Plan a subclass "
+                    "that fills in its other arguments."
+                ) from error
 
 
 def sizes_of(network: str, dims: int) -> list[Size]:
-    if dims not in (known := dimensions_of(network)):
-        raise UserError(f"`dims` is {dims}, but {network} has {' or '.join(map(str, known))} dimensions.")
-    return [Size(**row) for row in _table(network)[dims]]
+    return find_architecture(network).sizes_in(dims)
 
 
 def dimensions_of(network: str) -> list[int]:
-    return [key for key in _table(network) if key != "class"]
+    return list(find_architecture(network).sizes)
 
 
-def _table(network: str) -> dict[Any, Any]:
-    tables = yaml.safe_load(Path(__file__).with_name("sizes.yaml").read_bytes())
-    if network not in tables:
-        raise UserError(f"There is no network called '{network}'. {suggest(network, tables)}")
-    return tables[network]
+def make_plan(fingerprint: Fingerprint, network: str, dims: int, minutes: float, device: torch.device) -> Plan:
+    """Plan the largest size of a network that the time allows and that fits in memory, or else the smallest.
+
+    Args:
+        fingerprint: The measures of the training cases.
+        network: A name from sizes.yaml, or module.Class.
+        dims: 2 or 3.
+        minutes: The time that training may take.
+        device: The device that it will train on, whose speed and free memory are measured now.
+    """
+    architecture, work = find_architecture(network), operations_per_second(device) * 60 * minutes / 1e12
+    smallest, *larger = (size for size in architecture.sizes_in(dims) if size.work <= work)
+    for size in reversed(larger):
+        plan = plan_of_size(fingerprint, architecture, dims, size)
+        if (cost := _cost(plan, fingerprint, device)).memory <= room_for_a_step(device):
+            return replace(plan, regularised=_overfits(plan, fingerprint, work, cost))
+    plan = plan_of_size(fingerprint, architecture, dims, smallest)
+    if work < REGULARISED_WORK:  # nothing is left to decide, so the trace is spared
+        return plan
+    return replace(plan, regularised=_overfits(plan, fingerprint, work, _cost(plan, fingerprint, device)))
 
 
-def make_plan(prints: Fingerprint, network: str, dims: int, minutes: float, device: torch.device) -> Plan:
-    work = operations_per_second(device) * 60 * minutes / 1e12
-    smallest, *larger = (_sized(prints, network, dims, size) for size in sizes_of(network, dims) if size.work <= work)
-    room = MEMORY_SHARE * free_memory(device)
-    return next((plan for plan in reversed(larger) if _batch_bytes(plan, prints) <= room), smallest)
-
-
-def _sized(prints: Fingerprint, name: str, dims: int, size: Size) -> Plan:
-    network = getattr(networks, _table(name)["class"])
-    crop = crop_size(prints) if prints.pictures and name == "pdau_net" else None
-    if prints.pictures:
-        spacing = None if crop else tile_spacing(prints, size.voxels)
+def plan_of_size(fingerprint: Fingerprint, architecture: Architecture, dims: int, size: Size) -> Plan:
+    """Choose the spacing, the patch and the batch for one size of a network."""
+    crop = crop_size(fingerprint) if fingerprint.pictures and architecture.network is PDAUNet else None
+    if fingerprint.pictures:
+        spacing = None if crop else tile_spacing(fingerprint, size.voxels)
     else:
-        spacing = target_spacing(prints, dims, size.voxels)
+        spacing = target_spacing(fingerprint, dims, size.voxels)
     if spacing is None:
         levels = pyramid(np.full(2, float(math.isqrt(size.voxels))), np.ones(2), size.voxels, size.levels)
     else:
-        levels = pyramid(median_shape(prints, spacing), spacing, size.voxels, size.levels)
-    batch = size.batch * min(4, max(1, size.voxels // math.prod(levels.patch)))  # small scans leave room for more
-    arguments = arguments_for(network, levels, size)
-    return Plan(network, arguments, None if spacing is None else spacing.tolist(), crop, levels.patch, batch, size)
+        levels = pyramid(median_shape(fingerprint, spacing), spacing, size.voxels, size.levels)
+    plan = Plan(architecture, size, levels, None if spacing is None else spacing.tolist(), crop, size.batch)
+    if architecture.is_foreign:
+        plan = _with_fitting_patch(plan, fingerprint)
+    more = min(4, max(1, size.voxels // math.prod(plan.patch)))  # small scans leave room for more of them
+    return replace(plan, batch=size.batch * more)
 
 
-def _batch_bytes(plan: Plan, prints: Fingerprint) -> int:
-    channels, classes = len(prints.cases[0].lowest), len(prints.values) + 1
-    with torch.device("meta"):
-        network = plan.network(len(plan.patch), channels, classes, plan.patch, **plan.arguments)
-    loss = 4 * 4 * classes * math.prod(plan.patch)  # logits, their softmax, and the gradients of both
-    return plan.batch * (activation_bytes(network, [channels, *plan.patch]) + loss)
+def _with_fitting_patch(plan: Plan, fingerprint: Fingerprint) -> Plan:
+    """Change the patch as little as it takes for a foreign network to accept it."""
+    channels, classes = len(fingerprint.is_ct), len(fingerprint.values) + 1
+    errors = []
+    for patch in _rounded_patches(plan.patch):
+        candidate = replace(plan, pyramid=replace(plan.pyramid, patch=patch))
+        try:
+            validate_network(candidate.build(channels, classes), [channels, *patch], classes)
+            return candidate
+        except UserError as error:
+            errors.append(str(error).partition("\n")[0])
+    hint = " If it is a 2D network, add `--dims 2`." if len(plan.patch) == 3 else ""
+    raise UserError(f"{errors[-1]}\nNo other patch with sides in multiples of up to {MULTIPLES[-1]} fits either.{hint}")
+
+
+def _rounded_patches(patch: list[int]) -> Iterator[list[int]]:
+    """Round a patch to each of `MULTIPLES`. One side keeps two of them, as an instance norm needs two voxels."""
+    seen = []
+    for multiple in MULTIPLES:
+        cells = np.maximum(1, np.rint(np.divide(patch, multiple))).astype(int)
+        cells[np.argmax(patch)] = max(2, cells.max())
+        if (rounded := (cells * multiple).tolist()) not in seen:
+            seen.append(rounded)
+            yield rounded
+
+
+def _cost(plan: Plan, fingerprint: Fingerprint, device: torch.device) -> StepCost:
+    channels, classes = len(fingerprint.is_ct), len(fingerprint.values) + 1
+    batch_shape = [plan.batch, channels, *plan.patch]
+    return step_cost(plan.build(channels, classes), batch_shape, classes, on_card=device.type == "cuda")
+
+
+def _overfits(plan: Plan, fingerprint: Fingerprint, work: float, cost: StepCost) -> bool:
+    """Tell whether the run passes over the training cases often enough to need regularising."""
+    steps = EFFICIENCY * work * 1e12 / max(cost.operations, 1)
+    passes = steps * plan.batch / _patches_in_a_pass(plan, fingerprint)
+    return work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
+
+
+def _patches_in_a_pass(plan: Plan, fingerprint: Fingerprint) -> float:
+    if plan.spacing is None:
+        return len(fingerprint.cases)
+    dims, patch = len(plan.patch), np.multiply(plan.patch, plan.spacing)
+    return sum(
+        case.shape[:-dims].prod() * np.maximum(1, (case.shape * case.spacing)[-dims:] / patch).prod()
+        for case in fingerprint.cases
+    )

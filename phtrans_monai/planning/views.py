@@ -11,18 +11,18 @@ FINEST = 0.7  # spacing: tiny objects gain from being enlarged a little
 CROP_MARGIN = 1.3
 
 
-def tile_spacing(prints: Fingerprint, pixels: int) -> np.ndarray | None:
-    """The spacing of tiles, for objects as small as nuclei. None if the whole picture can shrink to `pixels`."""
-    labelled = [case for case in prints.cases if case.volumes]
+def tile_spacing(fingerprint: Fingerprint, pixels: int) -> np.ndarray | None:
+    """Choose the spacing of tiles for objects as small as nuclei, or None if whole pictures can shrink to `pixels`."""
+    labelled = [case for case in fingerprint.cases if case.volumes]
     if np.percentile([case.object_size / case.shape.prod() for case in labelled], 25) * pixels >= OBJECT_PIXELS:
         return None
     small = np.percentile([case.object_size for case in labelled], 25)
     return np.full(2, round(max(FINEST, math.sqrt(small / (2 * OBJECT_PIXELS))), 2))
 
 
-def crop_size(prints: Fingerprint) -> int | None:
-    """The side of a square around the labels, if they are one object and it is far smaller than the picture."""
-    labelled = [case for case in prints.cases if case.volumes]
+def crop_size(fingerprint: Fingerprint) -> int | None:
+    """Choose the side of a square around the labels, if they are one object that is far smaller than the picture."""
+    labelled = [case for case in fingerprint.cases if case.volumes]
     side = CROP_MARGIN * np.percentile([case.extent[1:].max() for case in labelled], 98)
     single = np.mean([case.object_size > 0.9 * sum(case.volumes.values()) for case in labelled]) >= 0.9
     return round(side) if single and side < 0.6 * np.median([case.shape[1:].min() for case in labelled]) else None

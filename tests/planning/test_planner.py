@@ -7,22 +7,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phtrans_monai.base.errors import UserError
 from phtrans_monai.datasets.layouts import read_dataset
-from phtrans_monai.planning import planner
-from phtrans_monai.planning.fingerprint import CasePrint, Fingerprint, fingerprint
+from phtrans_monai.planning import machine, planner
+from phtrans_monai.planning.architectures import find_architecture
+from phtrans_monai.planning.fingerprint import CaseFingerprint, Fingerprint, fingerprint
 from phtrans_monai.planning.grids import median_shape, pyramid, target_spacing
 from phtrans_monai.planning.machine import activation_bytes
 
 CPU = torch.device("cpu")
 
 
-def prints(shape, spacing, label_mm3=1e4):
+def measured(shape, spacing, label_mm3=1e4, cases=18):
     shape, spacing = np.array(shape), np.array(spacing, float)
-    case = CasePrint(shape, spacing, shape * spacing / 2, {1: label_mm3}, 0, np.zeros(1), np.zeros((1, 1)))
-    return Fingerprint([case], ["MRI"], coarsest_first=False)
+    case = CaseFingerprint(shape, spacing, shape * spacing / 2, {1: label_mm3}, np.zeros(1), [], np.zeros((1, 1)))
+    return Fingerprint([case] * cases, is_ct=[False])
 
 
-BCV = prints([147, 512, 512], [3, 0.76, 0.76])
+BCV = measured([147, 512, 512], [3, 0.76, 0.76])
 
 
 def test_ct_statistics_come_from_labelled_voxels(phantoms):
@@ -35,6 +37,10 @@ def test_ct_statistics_come_from_labelled_voxels(phantoms):
     assert [rule["mean"], rule["std"]] == pytest.approx([voxels.mean(), voxels.std()], rel=0.05)
 
 
+def test_other_scans_are_normalised_robustly(tmp_path, make_balls):
+    assert fingerprint(read_dataset(make_balls(tmp_path, cases=1)).cases).intensity() == [{"scheme": "robust"}]
+
+
 def test_bcv_gets_the_papers_plan():
     spacing = target_spacing(BCV, 3, 48 * 192 * 192)
     levels = pyramid(median_shape(BCV, spacing), spacing, 48 * 192 * 192, levels=6)
@@ -45,17 +51,54 @@ def test_bcv_gets_the_papers_plan():
 
 def test_a_small_patch_gets_coarser_voxels_unless_a_label_is_small():
     assert target_spacing(BCV, 3, 50_000).min() > 1.5
-    assert target_spacing(prints([147, 512, 512], [3, 0.76, 0.76], label_mm3=100), 3, 50_000).min() == 0.76
+    assert target_spacing(measured([147, 512, 512], [3, 0.76, 0.76], label_mm3=100), 3, 50_000).min() == 0.76
 
 
 def test_more_time_or_memory_gives_a_larger_network(monkeypatch):
     monkeypatch.setattr(planner, "operations_per_second", lambda _: 2e11)
 
     def voxels(minutes, gigabytes):
-        monkeypatch.setattr(planner, "free_memory", lambda _: gigabytes * 1e9)
+        monkeypatch.setattr(machine, "free_memory", lambda _: gigabytes * 1e9)
         return math.prod(planner.make_plan(BCV, "phtrans", 3, minutes, CPU).patch)
 
-    assert voxels(1, 80) < voxels(10, 80) < voxels(1e5, 8) < voxels(1e5, 80)
+    assert voxels(1, 80) < voxels(10, 80) < voxels(1e3, 8) < voxels(1e3, 80)
+
+
+def test_regularisation_follows_the_passes_over_the_data(monkeypatch):
+    monkeypatch.setattr(planner, "operations_per_second", lambda _: 2e11)
+    few, many = (
+        planner.make_plan(measured([36, 50, 36], [1, 1, 1], cases=cases), "phtrans", 3, 20, CPU) for cases in (20, 5000)
+    )
+    assert few.size == many.size
+    assert (few.arguments["dropout"], many.arguments["dropout"]) == (0.1, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "patch"),
+    [("segresnet", [32, 48, 32]), ("swin_unetr", [32, 64, 32]), ("monai.networks.nets.DynUNet", [36, 44, 28])],
+)
+def test_a_foreign_network_gets_the_nearest_patch_that_it_takes(name, patch):
+    architecture = find_architecture(name)
+    assert (
+        planner.plan_of_size(measured([36, 44, 28], [1, 1, 1]), architecture, 3, architecture.sizes[3][0]).patch
+        == patch
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("segresent", "Did you mean 'segresnet'"),
+        ("nowhere.Net", "PYTHONPATH"),
+        ("pathlib.Path", "not a network"),
+        ("torch.nn.ReLU", "argument called in_channels"),
+        ("torch.nn.Conv3d", "missing .* 'kernel_size'"),
+    ],
+)
+def test_an_unusable_network_is_explained(name, message):
+    with pytest.raises(UserError, match=message):
+        architecture = find_architecture(name)
+        planner.plan_of_size(BCV, architecture, 3, architecture.sizes[3][0])
 
 
 @given(
@@ -66,8 +109,8 @@ def test_more_time_or_memory_gives_a_larger_network(monkeypatch):
     data=st.data(),
 )
 def test_any_scan_gets_a_network_that_runs_within_its_size(shape, spacing, name, dims, data):
-    size = data.draw(st.sampled_from(planner.sizes_of(name, dims)))
-    plan = planner._sized(prints(shape, spacing), name, dims, size)
+    size = data.draw(st.sampled_from(find_architecture(name).sizes_in(dims)))
+    plan = planner.plan_of_size(measured(shape, spacing), find_architecture(name), dims, size)
     with torch.device("meta"):
         network = plan.network(dims, 1, 2, plan.patch, **plan.arguments).eval()
         assert network(torch.zeros(1, 1, *plan.patch)).shape == (1, 2, *plan.patch)
@@ -76,4 +119,9 @@ def test_any_scan_gets_a_network_that_runs_within_its_size(shape, spacing, name,
 
 def test_activations_are_counted_without_the_weights():
     network = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1), torch.nn.GELU())
+    assert activation_bytes(network, [1, 10, 10]) == 4 * (1 + 8) * 100
+
+
+def test_a_tensor_that_two_layers_keep_is_counted_once():
+    network = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1), torch.nn.ReLU(), torch.nn.Conv2d(8, 2, 1))
     assert activation_bytes(network, [1, 10, 10]) == 4 * (1 + 8) * 100

@@ -40,8 +40,7 @@ class _InstanceNorm(torch.autograd.Function):
         factor = variance.add_(eps).rsqrt_()
         ctx.save_for_backward(rows, mean, factor, weight)
         scale, result = factor * weight, _maps(rows, x) if in_place else torch.empty_like(_maps(rows, x))
-        shift = torch.addcmul(bias, mean, scale, value=-1)
-        torch.addcmul(_along(shift, rows), rows, _along(scale, rows), out=_rows(result))
+        torch.addcmul(_along(bias - mean * scale, rows), rows, _along(scale, rows), out=_rows(result))
         return result
 
     @staticmethod
@@ -74,7 +73,7 @@ def _moments(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Compute the mean and the variance. A CPU goes column by column, as one long running sum loses three digits."""
     if not rows.is_cpu:
         deviation, mean = torch.std_mean(rows, 1, correction=0)  # The variance itself could overflow float16.
-        return mean, torch.addcmul(weight.new_zeros(1), deviation, deviation)
+        return mean, weight.new_zeros(mean.shape).addcmul_(deviation, deviation)
     unused = weight.new_zeros(rows.shape[2])  # Running statistics, which set the precision of the results.
     columns = [torch.stack(torch.batch_norm_update_stats(sample, unused, unused, 0)) for sample in rows]
     means, variances = torch.stack(columns, dim=1).unflatten(2, (-1, len(weight)))

@@ -1,6 +1,7 @@
-# For pictures in general: flips come from `mirror_axes`.
+# For pictures in general. A plan takes out the flips and the wide rotation where the labels forbid them.
 preprocessing#transforms#CropNonzerod#_disabled_: true
 preprocessing#transforms#Resampled#antialias: true
+mirror_axes: [0, 1]
 train#spatial#degrees: [180]
 train#spatial#rotate_prob: 0.8
 train#spatial#scale: [0.75, 1.25]
