@@ -16,15 +16,16 @@ from phtrans_monai.base.files import write_json
 from phtrans_monai.datasets.splits import load_split
 
 RUNS = {  # network, dimensions, minutes
-    "hippocampus-phtrans": ("phtrans", 3, 10),
-    "hippocampus-unet": ("unet", 3, 10),
-    "hippocampus-swin_unet": ("swin_unet", 3, 15),
+    "hippocampus-phtrans": ("phtrans", 3, 2),
+    "hippocampus-phtrans-long": ("phtrans", 3, 20),
+    "hippocampus-unet": ("unet", 3, 2),
+    "hippocampus-swin_unet": ("swin_unet", 3, 4),
     "acdc-phtrans2d": ("phtrans", 2, 20),
-    "acdc-swin_unet2d": ("swin_unet", 2, 45),
-    "nuclei-biunet": ("biunet", 2, 15),
-    "isic-biunet": ("biunet", 2, 10),
-    "kvasir-axial_transunet": ("axial_transunet", 2, 30),
-    "drishti-pdau_net": ("pdau_net", 2, 20),
+    "acdc-swin_unet2d": ("swin_unet", 2, 8),
+    "nuclei-biunet": ("biunet", 2, 8),
+    "isic-biunet": ("biunet", 2, 4),
+    "kvasir-axial_transunet": ("axial_transunet", 2, 15),
+    "drishti-pdau_net": ("pdau_net", 2, 8),
 }
 TEST_FRACTION = 0.2  # for data sets without test cases of their own
 

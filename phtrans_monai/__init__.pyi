@@ -23,6 +23,7 @@ from .inference.stages import CropToStaged as CropToStaged
 from .jobs.cross_validate import cross_validate as cross_validate
 from .jobs.demo import demo as demo
 from .jobs.evaluate import evaluate as evaluate
+from .jobs.further_folds import FurtherFolds as FurtherFolds
 from .jobs.held_out import prepare_evaluation as prepare_evaluation
 from .jobs.import_weights import import_weights as import_weights
 from .jobs.plan import plan as plan
@@ -30,6 +31,7 @@ from .jobs.predict import predict as predict
 from .jobs.predict import prepare_prediction as prepare_prediction
 from .jobs.segmenter import Segmenter as Segmenter
 from .jobs.stage import Stage as Stage
+from .jobs.test import test as test
 from .jobs.train import prepare_training as prepare_training
 from .jobs.train import train as train
 from .models.folder import models_folder as models_folder

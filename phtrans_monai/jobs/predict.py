@@ -11,6 +11,7 @@ from monai.utils import ensure_tuple
 from ..base.configs import Config, as_text
 from ..base.errors import UserError
 from ..base.progress import listing, say
+from ..models.ensemble import further_folds
 from ..models.folder import fold_folders, trained_record, weights_digest
 from ..models.record import RECORD, WEIGHTS, Record
 from ..settings.request import Request
@@ -91,7 +92,7 @@ def _with_first_fold(request: Request) -> tuple[Request, list[Path]]:
     folders = fold_folders(folder)
     has_model = (folder / WEIGHTS).exists() or (folder / RECORD).exists()
     if not (folds := choose_folds(request, folder, has_model, list(folders))):
-        return request, []
+        return request, further_folds(folder)
     say(f"Using the mean of fold(s) {listing(folds, most=10)} in {folder}.")
     first, *others = folds
     values = {"fold": first, "models_dir": as_text(str(folders[first])), "all_folds": bool(others)}

@@ -1,6 +1,7 @@
 """Training a bundle: the command, and the `initialize` that decides how a run starts."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from ..base.configs import as_text, class_name
 from ..base.errors import UserError
 from ..datasets.cases import DataSet
+from ..datasets.positions import with_label_values
 from ..inference.runtime import choose_device
 from ..models.folder import models_folder, trained_record
 from ..models.record import CHECKPOINT, WEIGHTS, Record
@@ -58,6 +60,8 @@ def prepare_training() -> Record:
     if is_hosted or is_resumed:
         request = take_up_record(request, Record.load(folder) if is_resumed else trained_record(folder))
     dataset, source = checked_cases(request), None
+    if is_hosted:
+        dataset = on_rank_zero(partial(with_label_values, dataset, value("label_values"), Path(value("cache_dir"))))
 
     if is_resumed:
         record, dataset = _resumed(request, folder, dataset)

@@ -44,6 +44,9 @@ def migrate_config(config: Config) -> Config:
     config = _migrated_parts(config)
     if "imports" in config:  # evaluate.json has none of its own.
         config["imports"].append("$import os")
+    if class_name(config.get("scores")) == "score_folder":
+        config.setdefault("groups", None)
+        config["scores"] = {"groups": "@groups", "bundle": "@bundle_root"} | config["scores"]
     if "finder_bundle" in config:
         config["stages_dir"] = config.pop("finder_bundle").removesuffix(" / 'finder'")
     return {key: value for key, value in config.items() if key not in STATE_IDS}
