@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from ..base.configs import Config
+from ..base.configs import Config, as_text, from_text
 
 DISTRIBUTION = "phtrans-monai"
 SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
@@ -35,7 +35,7 @@ def new_metadata(about: Config, train: Config) -> Config:
 
 
 def data_format(train: Config, modality: str, channels: Sequence[str] = ()) -> Config:
-    """Describe the network's tensors. Outputs are listed by their values in a mask, as MONAI Label reads them.
+    """Describe the network's tensors. Outputs are listed by their positions, which is how MONAI Label numbers masks.
 
     Args:
         train: The bundle's training config.
@@ -43,7 +43,7 @@ def data_format(train: Config, modality: str, channels: Sequence[str] = ()) -> C
         channels: The name of each of their channels, if those are known.
     """
 
-    def tensor(form: str, names: dict[str, str]) -> Config:
+    def tensor(form: str, names: Sequence[str], first: int = 0) -> Config:
         return {
             "type": "image",
             "format": form,
@@ -52,15 +52,20 @@ def data_format(train: Config, modality: str, channels: Sequence[str] = ()) -> C
             "dtype": "float32",
             "value_range": [],
             "is_patch_data": True,
-            "channel_def": names,
+            "channel_def": {str(index): literal_text(name) for index, name in enumerate(names, first)},
         }
 
     count = len(train["intensity"])
-    if len(channels) != count:
+    if len(channels) != count or channels[0] == "channel 0":
         channels = [modality] if count == 1 and modality != "n/a" else [f"channel {index}" for index in range(count)]
-    inputs = {str(index): name for index, name in enumerate(channels)}
-    labels = list(train["labels"].items())[bool(train["regions"]) :]  # Regions have no output for the background.
+    first = 1 if train["regions"] else 0  # Regions have no output for the background.
+    labels = [from_text(name) for name in train["labels"].values()][first:]
     return {
-        "inputs": {"image": tensor("magnitude", inputs) | {"modality": modality}},
-        "outputs": {"pred": tensor("segmentation", dict(labels))},
+        "inputs": {"image": tensor("magnitude", channels) | {"modality": literal_text(modality)}},
+        "outputs": {"pred": tensor("segmentation", labels, first)},
     }
+
+
+def literal_text(text: str) -> str:
+    """Return text for the metadata. Hosts read that as it stands, but MONAI would act on a leading $, @ or %."""
+    return as_text(text) if text.startswith(("$", "@", "%")) else text

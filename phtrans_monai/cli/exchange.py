@@ -17,11 +17,12 @@ def export(
     bundle: Bundle,
     output: Output,
     fold: Fold = None,
-    name: Annotated[str | None, Option(help="Of the exported folder and zip. By default the bundle's.")] = None,
+    all_folds: Annotated[bool, Option("--all-folds", help="Export the folds as an ensemble.")] = False,
+    name: Annotated[str | None, Option(help="The name of the folder and zip. By default the bundle's.")] = None,
     url: Annotated[str | None, Option(help="Where that folder will be published, for large_files.yml.")] = None,
 ) -> None:
     """Write a self-contained bundle for the Model Zoo, with TorchScript, ONNX and a model card."""
-    api.export(bundle, output, fold, url, name)
+    api.export(bundle, output, fold=fold, all_folds=all_folds, name=name, url=url)
 
 
 @commands.command()

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import zipfile
 from dataclasses import replace
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 import monai.bundle
@@ -22,18 +22,23 @@ from ignite.engine import Events
 from PIL import Image
 
 import phtrans_monai as p
+from phtrans_monai.base.configs import as_text
 from phtrans_monai.bundle.export import formats
+from phtrans_monai.bundle.export.terms import data_terms, write_terms
+from phtrans_monai.models.migrations import NAMES_DIGEST
 from phtrans_monai.models.record import Record
 from phtrans_monai.settings.workflow import Workflow
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
+
+LEFT_OUT = ("onnx", "onnxscript", "onnxruntime", "typer")
 
 
 def config(bundle, name):
     return str(bundle / "configs" / f"{name}.json")
 
 
-def edit(bundle, name, **values):
+def edit(bundle, name, /, **values):
     path = Path(config(bundle, name))
     path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
@@ -61,10 +66,11 @@ def found_in(folder, words):
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    """Run `python -m monai.bundle ARGUMENTS` with every installed package but ours."""
+    """Run `python -m monai.bundle ARGUMENTS` without our package, or those that an export does not ask for."""
+    absent = {file.parts[0] for name in LEFT_OUT for file in distribution(name).files}
     packages, elsewhere = tmp_path_factory.mktemp("packages"), tmp_path_factory.mktemp("elsewhere")
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "phtrans" not in entry.name:
+        if "phtrans" not in entry.name and entry.name not in absent:
             (packages / entry.name).symlink_to(entry)
 
     def python(*arguments, cwd=elsewhere):
@@ -93,6 +99,35 @@ def test_the_zoos_checks_pass(exported, balls, tmp_path):
     assert {"pytorch-ignite", "fire", "nibabel"} < packages.keys() and "phtrans-monai" not in packages
     assert all(version(name).startswith(pin) for name, pin in packages.items())
     assert "Apache License" in (bundle / "LICENSE").read_text()
+
+
+def test_it_holds_only_what_its_configs_run(exported):
+    code = exported / "scripts/phtrans_monai"
+    for kept in ("jobs/train.py", "networks/phtrans.py", "evaluation/report.html.j2", "base/page.html.j2"):
+        assert (code / kept).exists()
+    for left in ("cli", "bundle/export", "bundle/recipes", "bundle/templates", "jobs/plan.py", "datasets/phantom.py"):
+        assert not (code / left).exists()
+    lines = (exported / "requirements.txt").read_text().splitlines()
+    assert not {line.partition(">=")[0] for line in lines} & set(LEFT_OUT)
+    assert all(">=" in line for line in lines)  # An exact pin would clash with a host's own requirements.
+
+
+def test_names_reach_the_metadata_and_the_card_as_text(trained, quickly, tmp_path):
+    names = {"0": "background", "1": as_text("Müller's #1"), "2": as_text("% fat")}
+    edit(trained, "inference", labels=names)
+    metadata = json.loads(Path(config(trained, "metadata")).read_text())
+    metadata["network_data_format"]["inputs"]["image"] |= {"modality": "MRI", "channel_def": {"0": "T2 <b>"}}
+    edit(trained, "metadata", **metadata)
+    bundle = quickly(trained, tmp_path / "out")
+
+    for path in bundle.rglob("*.json"):  # as the zoo's pretty-format-json hook would leave them
+        assert path.read_text("ascii") == json.dumps(json.loads(path.read_text()), indent=4) + "\n"
+    tensors = json.loads(Path(config(bundle, "metadata")).read_text())["network_data_format"]
+    assert tensors["inputs"]["image"].items() >= {"modality": "MRI", "channel_def": {"0": "T2 <b>"}}.items()
+    assert tensors["outputs"]["pred"]["channel_def"]["1"] == "Müller's #1"
+    assert p.Segmenter(bundle).labels == {0: "background", 1: "Müller's #1", 2: "% fat"}
+    card = (bundle / "docs/README.md").read_text("utf-8")
+    assert "| Modality | MRI |" in card and "T2 &lt;b&gt;" in card and "## References" in card
 
 
 def test_large_files_and_the_zip_match_the_folder(exported):
@@ -136,23 +171,28 @@ def test_any_other_path_is_refused(trained, tmp_path, path):
 
 
 def test_refusals(planned, trained, exported, tmp_path):
-    for arguments, words in [
-        ((tmp_path, tmp_path), "not a bundle"),
-        ((planned, tmp_path / "out"), "no weights"),
-        ((trained, tmp_path / "out", 3), "fold_3"),
-        ((trained, tmp_path / "out", None, "example.org"), "https://"),
-        ((trained, tmp_path / "out", None, None, "../up"), "`name`"),
-        ((trained, exported.parent, None, None, exported.name), "exists already"),
+    for bundle, options, words in [
+        (tmp_path, {}, "not a bundle"),
+        (planned, {}, "no weights"),
+        (trained, {"fold": 3}, "fold_3"),
+        (trained, {"all_folds": True}, "no folds"),
+        (trained, {"all_folds": True, "fold": 0}, "one of the two"),
+        (trained, {"url": "example.org"}, "https://"),
+        (trained, {"name": "../up"}, "`name`"),
+        (trained, {"name": exported.name, "output": exported.parent}, "exists already"),
     ]:
         with pytest.raises(p.UserError, match=words):
-            p.export(*arguments)
+            p.export(bundle, **{"output": tmp_path / "out"} | options)
 
 
-def test_a_format_that_differs_stops_the_export(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.jit, "load", lambda _: lambda image: torch.zeros(1))
-    with pytest.raises(p.UserError, match=r"model\.ts would differ"):
-        p.export(trained, tmp_path / "out")
-    assert not any((tmp_path / "out").iterdir())
+def test_a_format_that_differs_or_fails_is_left_out(trained, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.jit, "load", lambda _: lambda image: torch.zeros(1, 3, *image.shape[2:]))
+    monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: 1 / 0)
+    bundle = p.export(trained, tmp_path / "out")
+    assert [path.name for path in bundle.glob("models/model.*")] == ["model.pt"]
+    told, card = " ".join(capsys.readouterr().err.split()), (bundle / "docs/README.md").read_text()
+    assert "no model.ts, and runs without it. It differs from the network by 1.0e+00" in told
+    assert "division by zero" in told and "does not support TorchScript" in card and "does not support ONNX" in card
 
 
 def test_the_card_has_the_scores_of_these_weights(trained, quickly, tmp_path):
@@ -185,8 +225,7 @@ def test_a_retrained_export_drops_the_old_post_processing(trained, quickly, ball
     replace(Record.load(trained / "models"), keep_largest=[[2]]).save(trained / "models")
     bundle = quickly(trained, tmp_path / "out")
     monkeypatch.syspath_prepend(bundle)
-    monkeypatch.setitem(sys.modules, "scripts", None)
-    del sys.modules["scripts"]  # so that this bundle's is imported, and forgotten afterwards
+    monkeypatch.delitem(sys.modules, "scripts", raising=False)  # This bundle's is then imported.
     assert groups() == [[[2]], [[2]]]
     p.train(bundle, dataset_dir=balls, epochs=1, steps_per_epoch=1)
     assert groups() == [[], []]
@@ -203,23 +242,47 @@ def test_an_unfinished_extension_stays_off_the_card(trained, quickly, tmp_path):
     assert last == [41, 40] and "trained for 40 steps" in (bundle / "docs/README.md").read_text()
 
 
-def test_data_terms(trained, quickly, tmp_path):
-    (tmp_path / "dataset.json").write_text('{"licence": "CC-BY-SA 4.0"}')
-    edit(trained, "train", dataset_dir=str(tmp_path))
-    assert "Licence: CC-BY-SA 4.0" in (quickly(trained, tmp_path / "first") / "docs/data_license.txt").read_text()
-    (trained / "docs/data_license.txt").write_text("Ours.")
-    assert (quickly(trained, tmp_path / "second") / "docs/data_license.txt").read_text() == "Ours."
+def terms(bundle):
+    return (bundle / "docs/data_license.txt").read_text()
+
+
+def test_the_licence_outlives_the_data_folder(planned, balls, quickly, tmp_path):
+    data = shutil.copytree(balls, tmp_path / "data")
+    (data / "dataset.json").write_text('{"licence": "CC BY-NC 4.0", "reference": "Ward 7 [x](y)"}')
+    p.train(planned, dataset_dir=data, epochs=1, steps_per_epoch=1)
+    shutil.rmtree(data)
+    bundle = quickly(planned, tmp_path / "first")
+    assert "Credit: Ward 7 [x](y)\nLicence: CC BY-NC 4.0\n" in terms(bundle) and "not stated" not in terms(bundle)
+    card = (bundle / "docs/README.md").read_text()
+    assert "| Licence | CC BY-NC 4.0 |" in card and "- Ward 7 &#91;x](y)" in card
+    assert terms(quickly(bundle, tmp_path / "second")) == terms(bundle)
+    (planned / "docs/data_license.txt").write_text("Ours.")
+    assert terms(quickly(planned, tmp_path / "third")) == "Ours.\n\nCredit: Ward 7 [x](y)\nLicence: CC BY-NC 4.0\n"
+
+
+def test_the_licence_of_format_1_is_looked_up_in_the_data(trained, tmp_path):
+    def written():
+        write_terms(tmp_path, trained, data_terms(trained, [record]))
+        return terms(tmp_path)
+
+    record, data = Record.load(trained / "models"), tmp_path / "$data #1"
+    assert "not stated" in written()
+    record = replace(record, cases=NAMES_DIGEST + "0123")
+    edit(trained, "train", dataset_dir=as_text(str(data)))
+    assert "could not be looked up" in written() and "not stated" not in written()
+    data.mkdir()
+    for description, words in [("{}", "Licence: not stated"), ('{"license": "CC BY-NC"}', "Licence: CC BY-NC")]:
+        (data / "dataset.json").write_text(description)
+        assert words in written()
 
 
 def test_a_fold_becomes_the_model_and_an_export_exports_again(trained, quickly, tmp_path):
     (trained / "models").rename(tmp_path / "fold")
     shutil.move(tmp_path / "fold", trained / "models/fold_2")
-    with pytest.raises(p.UserError, match="only folds"):
-        quickly(trained, tmp_path / "first")
     first = quickly(trained, tmp_path / "first", fold=2)
     assert (first / "models/model.pt").read_bytes() == (trained / "models/fold_2/model.pt").read_bytes()
     second = quickly(first, tmp_path / "second")
-    for name in ("train", "inference", "evaluate"):
+    for name in ("train", "inference", "evaluate", "metadata"):
         assert Path(config(second, name)).read_text() == Path(config(first, name)).read_text()
 
 
@@ -259,6 +322,53 @@ def test_stock_monai_predicts_scripts_and_trains(exported, trained, balls, stock
         )
     )
     assert shipped == kept != new and not (bundle / "models/model.ts").exists()
+
+
+OWN_NETWORK = """
+import torch
+from einops import rearrange
+
+from .parts import convolution
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = convolution()
+
+    def forward(self, image):  # einops' functions cannot be scripted.
+        return rearrange(self.layer(rearrange(image, "b c z y x -> b c x y z")), "b c x y z -> b c z y x")
+"""
+
+
+def test_a_network_of_ones_own_goes_along_and_is_traced(planned, balls, stock, tmp_path, monkeypatch):
+    code = tmp_path / "code/own_networks"
+    code.mkdir(parents=True)
+    (code / "net.py").write_text(OWN_NETWORK)
+    (code / "parts.py").write_text("import torch\nconvolution = lambda: torch.nn.Conv3d(1, 3, 3, padding=1)")
+    (code / "unused.py").touch()
+    monkeypatch.syspath_prepend(code.parent)
+    p.train(planned, network_def={"_target_": "own_networks.net.Net"}, epochs=1, steps_per_epoch=2)
+    bundle = p.export(planned, tmp_path / "out")
+
+    assert {path.name for path in (bundle / "scripts/own_networks").iterdir()} == {"net.py", "parts.py"}
+    assert found_in(bundle, [tmp_path]) == []
+    model = p.Segmenter(planned)
+    image = torch.randn(3, 1, *model.setting("patch_size"))
+    for logits in (
+        torch.jit.load(bundle / "models/model.ts")(image),
+        formats.run_onnx(bundle / "models/model.onnx", image),
+    ):
+        torch.testing.assert_close(torch.as_tensor(logits), model.network(image), atol=1e-4, rtol=1e-4)
+    scan = shutil.copy(balls / "images/ball0.nii.gz", tmp_path)
+    stock("run", "--config_file", config(bundle, "inference"), "--dataset_dir", scan)
+    np.testing.assert_array_equal(nibabel.load(bundle / "eval/predictions/ball0.nii.gz").dataobj, model(scan))
+
+
+def test_a_module_that_cannot_be_found_is_named(trained, tmp_path):
+    edit(trained, "inference", handlers=[{"_target_": "mislaid.Handler"}])
+    with pytest.raises(p.UserError, match="no module 'mislaid'"):
+        p.export(trained, tmp_path / "out")
 
 
 def test_two_stages_with_overrides_are_self_contained(shipped, stock, tmp_path):
@@ -308,7 +418,7 @@ def test_every_network_has_both_formats(tmp_path, network, arguments):
     formats.write_formats(tmp_path, inference)
 
     onnx.checker.check_model(tmp_path / "models/model.onnx")
-    image = torch.randn(1, 1, 32, 32)
+    image = torch.randn(3, 1, 32, 32)  # The formats were made from two patches, and checked on one.
     for logits in (
         formats.run_onnx(tmp_path / "models/model.onnx", image),
         torch.jit.load(tmp_path / "models/model.ts")(image).detach(),

@@ -1,4 +1,7 @@
-"""An exported bundle, driven by the ids and calls that MONAI Label 0.8.5 and MONAI Deploy App SDK 4.0.0 use."""
+"""An exported bundle, driven by the ids and calls that MONAI Label 0.8.5 and MONAI Deploy App SDK 4.0.0 use.
+
+tests/hosts/ has the same with the real packages.
+"""
 
 import json
 import shutil
@@ -13,25 +16,31 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 import phtrans_monai as p
+from phtrans_monai.datasets.cases import Case, DataSet
+from phtrans_monai.datasets.positions import with_label_values
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:.*torch.jit")]
 
 
 @pytest.fixture
-def bundle(exported, tmp_path, monkeypatch):
-    """A copy on sys.path, where both hosts put it."""
-    bundle = shutil.copytree(exported, tmp_path / "hosted")
-    monkeypatch.syspath_prepend(bundle)
-    yield bundle
+def host(monkeypatch):
+    """Read an export's inference config as both hosts do, with its folder on sys.path."""
+
+    def host(bundle):
+        monkeypatch.syspath_prepend(bundle)
+        sys.modules.pop("scripts", None)
+        parser = monai.bundle.ConfigParser()
+        parser.read_config(bundle / "configs/inference.json")
+        parser.read_meta(bundle / "configs/metadata.json")
+        return parser
+
+    yield host
     sys.modules.pop("scripts", None)
 
 
 @pytest.fixture
-def parser(bundle):
-    parser = monai.bundle.ConfigParser()
-    parser.read_config(bundle / "configs/inference.json")
-    parser.read_meta(bundle / "configs/metadata.json")
-    return parser
+def bundle(exported, tmp_path):
+    return shutil.copytree(exported, tmp_path / "hosted")
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +55,7 @@ def scan(balls, trained_once, save, tmp_path_factory):
     return path, mask
 
 
-def test_monai_label_segments(bundle, parser, scan):
-    path, mask = scan
+def monai_label_infer(parser, bundle, path):
     parser.config.update({"bundle_root": str(bundle), "device": "cpu"})
     network = parser.get_parsed_content("network_def").eval()
     network.load_state_dict(torch.load(bundle / "models/model.pt"))
@@ -56,26 +64,13 @@ def test_monai_label_segments(bundle, parser, scan):
         data = transform(data)
     with torch.no_grad():
         data["pred"] = parser.get_parsed_content("inferer")(data["image"][None], network)[0]
-    for transform in parser.get_parsed_content("postprocessing").transforms:
+    for transform in parser.get_parsed_content("post_transforms").transforms:
         data = transform(data)
-
-    np.testing.assert_array_equal(data["pred"].array[0], mask)
-    assert tuple(data["image"].meta["spatial_shape"]) == mask.shape  # so its restore step resizes nothing
-    np.testing.assert_array_equal(data["image"].meta["original_affine"], nibabel.load(path).affine)
-    assert not (bundle / "eval").exists()
+    return data
 
 
-def test_monai_label_names_masks_by_their_values(shipped):
-    metadata = json.loads((shipped / "pdau_net_drishti/configs/metadata.json").read_text())
-    assert metadata["network_data_format"]["outputs"]["pred"]["channel_def"] == {
-        "128": "optic disc",
-        "255": "optic cup",
-    }
-
-
-def test_monai_label_trains(bundle, exported, balls, tmp_path):
-    data = shutil.copytree(balls, tmp_path / "datastore")
-    cases = [{key: str(data / f"{key}s/ball{case}.nii.gz") for key in ("image", "label")} for case in range(4)]
+def monai_label_train(bundle, cases):
+    """Train as Slicer's button does, which sends an empty run id."""
     train = json.loads((bundle / "configs/train.json").read_text())
     loader = {
         "_target_": "CheckpointLoader",
@@ -91,14 +86,10 @@ def test_monai_label_trains(bundle, exported, balls, tmp_path):
         "validate#dataset#data": cases[3:],
         "train#handlers": [loader, *train["train"]["handlers"]],
     }
-    monai.bundle.run("run", config_file=str(bundle / "configs/train.json"), steps_per_epoch=2, **overrides)
-    before, after = (torch.load(folder / "models/model.pt") for folder in (exported, bundle))
-    assert 0 < max((after[key] - before[key]).abs().max() for key in before) < 0.1  # it went on from those weights
+    monai.bundle.run("", config_file=str(bundle / "configs/train.json"), steps_per_epoch=2, **overrides)
 
 
-def test_monai_deploy_segments(bundle, parser, scan):
-    path, mask = scan
-    device = parser.get_parsed_content("device")
+def monai_deploy_infer(parser, network, path):
     chains = [parser.get_parsed_content(name) for name in ("preprocessing", "postprocessing")]
     for chain in chains:
         chain.transforms = [t for t in chain.transforms if not type(t).__name__.startswith(("LoadImage", "SaveImage"))]
@@ -110,9 +101,85 @@ def test_monai_deploy_segments(bundle, parser, scan):
         "original_channel_dim": "no_channel",
         "spatial_shape": np.array(nifti.shape),
     }
-    network = torch.jit.load(bundle / "models/model.ts", map_location=device).eval()
     with torch.no_grad():
         inputs = chains[0]({"image": MetaTensor.ensure_torch_and_prune_meta(np.asarray(nifti.dataobj), meta)})
-        logits = parser.get_parsed_content("inferer")(inputs=inputs["image"][None].to(device), network=network)
-        outputs = chains[1]({"pred": logits[0], **inputs})
-    np.testing.assert_array_equal(outputs["pred"].cpu().numpy()[0], mask)
+        logits = parser.get_parsed_content("inferer")(inputs=inputs["image"][None], network=network)
+        return chains[1]({"pred": logits[0], **inputs})["pred"].cpu().numpy()[0]
+
+
+def datastore(data):
+    return [{key: str(data / f"{key}s/ball{case}.nii.gz") for key in ("image", "label")} for case in range(4)]
+
+
+def test_monai_label_segments(bundle, host, scan):
+    path, mask = scan
+    data = monai_label_infer(host(bundle), bundle, path)
+    np.testing.assert_array_equal(data["pred"].array[0], mask)
+    assert tuple(data["image"].meta["spatial_shape"]) == mask.shape  # so its restore step resizes nothing
+    np.testing.assert_array_equal(data["image"].meta["original_affine"], nibabel.load(path).affine)
+    assert not (bundle / "eval").exists()
+
+
+def test_monai_label_trains(bundle, exported, balls, tmp_path):
+    monai_label_train(bundle, datastore(shutil.copytree(balls, tmp_path / "datastore")))
+    before, after = (torch.load(folder / "models/model.pt") for folder in (exported, bundle))
+    assert 0 < max((after[key] - before[key]).abs().max() for key in before) < 0.1  # it went on from those weights
+
+
+def test_monai_deploy_segments(bundle, host, scan):
+    path, mask = scan
+    network = torch.jit.load(bundle / "models/model.ts").eval()
+    np.testing.assert_array_equal(monai_deploy_infer(host(bundle), network, path), mask)
+
+
+def test_regions_are_listed_by_position(shipped):
+    metadata = json.loads((shipped / "pdau_net_drishti/configs/metadata.json").read_text())
+    assert metadata["network_data_format"]["outputs"]["pred"]["channel_def"] == {"1": "optic disc", "2": "optic cup"}
+
+
+def test_folds_with_gaps_in_their_labels(make_balls, quickly, host, tmp_path):
+    """Slicer reads and writes 1 and 2 for the labels 2 and 255. Everything else keeps those values."""
+    data = make_balls(tmp_path / "data", values=(2, 255))
+    source, path = p.plan(data, tmp_path / "source", minutes=0.1, device="cpu"), data / "images/ball0.nii.gz"
+    for fold, spacing in enumerate([1.0, 1.2]):
+        p.train(source, fold=fold, epochs=1, steps_per_epoch=12, spacing=[spacing] * 3)
+    mask, first = p.Segmenter(source)(path), p.Segmenter(source, fold=0)(path)
+    assert set(np.unique(mask)) == {0, 2, 255} and not np.array_equal(mask, first)
+    bundle = quickly(quickly(source, tmp_path / "once"), tmp_path / "twice")
+
+    np.testing.assert_array_equal(p.Segmenter(bundle)(path), mask)
+    parser = host(bundle)
+    np.testing.assert_array_equal(monai_deploy_infer(parser, parser.get_parsed_content("network"), path), mask)
+    parser = host(bundle)
+    assert list(parser["_meta_#network_data_format#outputs#pred#channel_def"]) == ["0", "1", "2"]
+    positions = monai_label_infer(parser, bundle, path)["pred"].array[0]
+    np.testing.assert_array_equal(np.array([0, 2, 255])[positions], mask)
+
+    monai_label_train(bundle, datastore(make_balls(tmp_path / "saved by slicer", values=(1, 2))))
+    retrained = p.Segmenter(bundle, keep_largest=parser.get_parsed_content("postprocessing").transforms[1].groups)
+    assert not retrained.ensemble.others
+    positions = monai_label_infer(parser, bundle, path)["pred"].array[0]  # The running server drops the old folds.
+    np.testing.assert_array_equal(np.array([0, 2, 255])[positions], retrained(path))
+
+
+@pytest.mark.parametrize(
+    ("saved", "read"),
+    [
+        ([(1, 2), (2,)], [[2, 255], [255]]),
+        ([(2, 255), (2,)], [[2, 255], [2]]),
+        ([(2, 255), (1, 2)], [[2, 255], [2, 255]]),
+        ([(2,), (2,)], [[255], [255]]),
+        ([(2, 255), (1, 2), (2,)], None),
+    ],
+)
+def test_a_data_store_may_number_labels_in_either_way(saved, read, make_balls, tmp_path):
+    cases = []
+    for index, values in enumerate(saved):
+        data = make_balls(tmp_path / str(index), cases=1, values=values, shape=(20, 18, 16 + index))
+        cases.append(Case(f"case{index}", (data / "images/ball0.nii.gz",), data / "labels/ball0.nii.gz"))
+    dataset = DataSet("list", cases)
+    if read:
+        assert [case.facts.values for case in with_label_values(dataset, [0, 2, 255]).cases] == read
+    else:
+        with pytest.raises(p.UserError, match="may be positions"):
+            with_label_values(dataset, [0, 2, 255])

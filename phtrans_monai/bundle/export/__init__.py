@@ -1,5 +1,8 @@
-"""Export: a trained bundle as a folder and a zip for the MONAI Model Zoo, which need nothing else of ours."""
+"""The parts of an exported bundle: its configs, code, documents and network formats."""
 
-from .assemble import export
+from importlib import import_module
+from typing import Any
 
-__all__ = ["export"]
+
+def export(*arguments: Any, **options: Any) -> Any:
+    return import_module("...jobs.export", __name__).export(*arguments, **options)

@@ -1,91 +1,96 @@
 """The files of an exported bundle. Each is written or copied by name, so nothing else of the source can get in."""
 
 import hashlib
-import re
+import json
 import shutil
-import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
-from ...base.errors import UserError
-from ...base.files import write_json, write_text
-from ...base.progress import say
+from ...base.configs import same
+from ...base.files import read_json, write_json, write_text
+from ...models.ensemble import ENSEMBLE
 from ...models.folder import models_folder, stage_folders, trained_record
-from ...models.record import HISTORY, WEIGHTS
-from ...settings.request import config_path
-from ..writer import TEMPLATES, write_configs
-from .card import write_documents
-from .configs import baked_configs, public, standalone
+from ...models.record import HISTORY, WEIGHTS, Record
+from ..writer import write_configs, write_licence
+from .card import exported_metadata, write_card
+from .code import find_code, own_code_importable, write_code
+from .configs import baked_configs, public
 from .formats import write_formats
+from .requirements import find_requirements
+from .standalone import standalone
+from .terms import data_terms, write_terms
 
-PACKAGE = Path(__file__).parents[2]
-NOT_COPIED = ("__pycache__", ".*", "cli")
-NOT_IN_A_NAME = r"[^\w.-]|^[.-]"
 
+def assemble(source: Path, models: Sequence[Path], folder: Path, url: str | None) -> None:
+    """Write an exported bundle.
 
-def export(
-    bundle: str | Path, output: str | Path, fold: int | None = None, url: str | None = None, name: str | None = None
-) -> Path:
-    """Write the folder `output/name` and a zip beside it, and return the folder. `name` is by default the bundle's.
-
-    `url` is where that folder's large files will be published, for `large_files.yml`.
+    Args:
+        source: The trained bundle.
+        models: The folders of its weights. The first becomes the bundle's own model, and all are averaged.
+        folder: The folder to write.
+        url: Where that folder's large files will be published.
     """
-    source = Path(bundle)
-    config_path(source, "metadata")
-    name = name or re.sub(NOT_IN_A_NAME, "_", source.resolve().name)
-    if re.search(NOT_IN_A_NAME, name):
-        raise UserError(f"`name` is '{name}', but must be letters, digits, _, - and ., as in spleen_ct_segmentation.")
-    if url and not re.fullmatch(r"https?://\S+", url):
-        raise UserError(f"`url` is '{url}', but must be a web address that starts with https://.")
-    folder, archive = Path(output, name), Path(output, f"{name}.zip")
-    if taken := next((path for path in (folder, archive) if path.exists()), None):
-        raise UserError(f"{taken} exists already. Move it away, or choose another output folder or `name`.")
-    models = models_folder(source, fold)
-    if not (models / WEIGHTS).exists() and any(models.glob(f"fold_*/{WEIGHTS}")):
-        raise UserError(f"{source} holds only folds, and an export is one model. Choose one with `fold`.")
-    trained_record(models)
+    configs = baked_configs(source, trained_record(models[0]))
+    stages = {
+        stage.name: baked_configs(source / stage.name, trained_record(stage)) for stage in stage_folders(models[0])
+    }
+    hosted = standalone(configs, is_ensemble=len(models) > 1)
+    terms = data_terms(source, [trained_record(model) for model in models])
+    _copy_models(models, models_folder(folder))
 
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=output) as scratch:
-            draft = Path(scratch, name)
-            _assemble(source, fold, draft, url)
-            Path(shutil.make_archive(str(draft), "zip", scratch, name)).rename(archive)
-            draft.rename(folder)
-    except OSError as error:
-        raise UserError(f"Cannot export to {output}: {error}") from error
-    say(f"Wrote {folder} and {archive}. Read docs/README.md and docs/data_license.txt before you share them.")
-    return folder
+    with own_code_importable(source):
+        code = find_code([config for job in (hosted, *stages.values()) for config in job.values()])
+        write_code(code, folder / "scripts")
+        requirements = find_requirements(code)
+        write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in requirements.values()))
+        hosted["metadata"] = exported_metadata(configs["metadata"], folder.name, requirements, terms)
+        write_configs(folder, hosted)
+        for name, stage in stages.items():
+            metadata = exported_metadata(stage["metadata"], name, requirements, terms)
+            write_configs(folder / name, stage | {"metadata": metadata})
+        _format_json(folder)
+        write_formats(folder, configs["inference"])
 
-
-def _assemble(source: Path, fold: int | None, folder: Path, url: str | None) -> None:
-    models = models_folder(source, fold)
-    configs = baked_configs(source, trained_record(models))
-    _copy_weights(models, models_folder(folder))
-    for stage in stage_folders(models):
-        write_configs(folder / stage.name, baked_configs(source / stage.name, trained_record(stage)))
-        _copy_weights(stage, models_folder(folder) / stage.name)
-    configs["metadata"] = write_documents(source, fold, folder, configs)
-    write_configs(folder, standalone(configs))
-    shutil.copytree(PACKAGE, folder / "scripts" / PACKAGE.name, ignore=shutil.ignore_patterns(*NOT_COPIED))
-    shutil.copyfile(TEMPLATES / "scripts.py.j2", folder / "scripts" / "__init__.py")
-    write_formats(folder, configs["inference"])
+    write_card(folder, source, models, hosted["metadata"], configs["train"], terms)
+    write_terms(folder, source, terms)
+    write_licence(folder)
     _list_large_files(folder, url)
 
 
-def _copy_weights(source: Path, target: Path) -> None:
+def _copy_models(models: Sequence[Path], target: Path) -> None:
+    first, *others = models
+    for model, place in [(first, target), *((other, target / ENSEMBLE / other.name) for other in others)]:
+        for stage in (".", *(stage.name for stage in stage_folders(model))):
+            _copy_weights(model / stage, place / stage, baked=trained_record(first / stage))
+    # Hosts read this from the first record. A step is taken only if it is safe for every fold.
+    record, chosen = Record.load(target), [Record.load(model).keep_largest for model in models]
+    shared = [group for group in record.keep_largest if all(group in groups for groups in chosen)]
+    replace(record, keep_largest=shared).save(target)
+
+
+def _copy_weights(source: Path, target: Path, baked: Record) -> None:
+    """Copy weights with a record that names no case. The exported configs hold the settings of the record `baked`."""
     record = trained_record(source)
-    replace(record, model=public(record.model), replaces={}, trained_on=[], exported=True).save(target)
+    model = public(record.model)
+    replaces = {key: baked.model[key] for key in model if key in baked.model and not same(model[key], baked.model[key])}
+    replace(record, model=model, replaces=replaces, trained_on=[], exported=True).save(target)
     shutil.copyfile(source / WEIGHTS, target / WEIGHTS)
     if history := record.history(source):
         write_json(target / HISTORY, history)
 
 
+def _format_json(folder: Path) -> None:
+    """Lay out every JSON file as the Model Zoo's `pretty-format-json` hook wants it, which is also in ASCII."""
+    for path in list(folder.rglob("*.json")):
+        write_text(path, json.dumps(read_json(path), indent=4) + "\n")
+
+
 def _list_large_files(folder: Path, url: str | None) -> None:
     entries = []
-    for path in sorted(path for path in models_folder(folder).rglob("model.*")):
+    for path in sorted(models_folder(folder).rglob("model.*")):
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         place = path.relative_to(folder).as_posix()

@@ -1,77 +1,78 @@
-"""What an exported bundle says about itself: metadata, a model card and the terms of its training data."""
+"""What an exported bundle says about itself, in its metadata and its model card."""
 
-import re
-import shutil
-from importlib.metadata import requires, version
+import html
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.configs import from_text
+from ...base.configs import Config, from_text
 from ...base.curves import draw_curves
 from ...base.files import atomic, read_json, write_text
 from ...evaluation.report import HEADINGS
 from ...models.folder import models_folder, weights_digest
-from ...models.record import Record
-from ...settings.request import config_path
-from ..metadata import DISTRIBUTION
+from ...models.record import EXPORTS, Record
+from ..metadata import literal_text
 from ..planned import PLANNED
-from ..recipes import Settings
-from ..writer import render, write_licence
-from .configs import Configs
+from ..writer import NOT_IN_A_CELL, render
+from .requirements import installed_version
+from .terms import DataTerms
 
 FRAMEWORKS = {"monai": "monai_version", "torch": "pytorch_version", "numpy": "numpy_version"}
-TERMS = "docs/data_license.txt"
+MONAI_REFERENCE = "Cardoso et al. MONAI: An open-source framework for deep learning in healthcare. arXiv:2211.02701"
 
 
-def write_documents(source: Path, fold: int | None, folder: Path, configs: Configs) -> Settings:
-    """Write the documents of `folder`, whose weights came from `source`, and return its metadata."""
-    models, train, versions = models_folder(source, fold), configs["train"], _versions()
-    metadata = configs["metadata"] | {key: versions[package] for package, key in FRAMEWORKS.items()}
-    metadata["required_packages_version"] = {name: pin for name, pin in versions.items() if name not in FRAMEWORKS}
-    if metadata["name"] == PLANNED["name"]:
-        metadata["name"] = folder.name
-    record = Record.load(models)
-    if history := record.history(models):
+def exported_metadata(metadata: Config, name: str, packages: Iterable[str], terms: DataTerms) -> Config:
+    """Return a bundle's metadata with the installed versions of `packages`, and with the credit for its data."""
+    versions = {package: installed_version(package) for package in packages if package not in FRAMEWORKS}
+    credits = [literal_text(entry["reference"].strip()) for entry in terms.statements if "reference" in entry]
+    references = [*metadata.get("references", ()), *credits, MONAI_REFERENCE]
+    return metadata | {
+        **{key: installed_version(package) for package, key in FRAMEWORKS.items()},
+        "required_packages_version": versions,
+        "name": name if metadata["name"] == PLANNED["name"] else metadata["name"],
+        "references": list(dict.fromkeys(references)),
+        **({"data_source": literal_text(terms.source)} if terms.source else {}),
+    }
+
+
+def write_card(
+    folder: Path, source: Path, models: Sequence[Path], metadata: Config, train: Config, terms: DataTerms
+) -> None:
+    """Write the model card of the export in `folder`, whose weights are the `models` of the bundle `source`."""
+    records = [Record.load(model) for model in models]
+    histories = {model.name: record.history(model) for model, record in zip(models, records, strict=True)}
+    if history := histories[models[0].name]:
         with atomic(folder / "docs" / "curves.png") as partial:
-            draw_curves({"": history}).savefig(partial)
-    facts = {"record": record, "history": history, "scores": _scores(source, fold), "headings": HEADINGS}
-    labels = {value: from_text(name) for value, name in train["labels"].items()}
-    card = render("card.md", about=metadata, train=train, labels=labels, **facts)
-    write_text(folder / "docs" / "README.md", card)
-    write_text(folder / "requirements.txt", "".join(f"{name}=={pin}\n" for name, pin in versions.items()))
-    _write_terms(source, folder)
-    write_licence(folder)
-    return metadata
-
-
-def _versions() -> dict[str, str]:
-    """The installed version of each package that ours needs, without a build's suffix such as +cpu."""
-    names = [re.split(r"[^\w.-]", line)[0] for line in requires(DISTRIBUTION) or [] if "extra ==" not in line]
-    return {name: version(name).partition("+")[0] for name in names}
-
-
-def _scores(bundle: Path, fold: int | None) -> dict[str, Any] | None:
-    """The means of the bundle's own evaluation, if that was of these weights and no others."""
-    path = bundle / "eval" / ("held_out" if fold is None else f"fold_{fold}") / "metrics.json"
-    summary = read_json(path) if path.exists() else {}
-    if summary.get("made_with", {}).get("weights") != [weights_digest(models_folder(bundle, fold))]:
-        return None
-    shown = {key: summary[key] for key in ("mean", "labels", "unit", "convention")}
-    return shown | {"count": len(summary["cases"]), "settings": summary["made_with"]["settings"]}
-
-
-def _write_terms(source: Path, folder: Path) -> None:
-    """The bundle's own statement or, failing that, what its config and the data's `dataset.json` say."""
-    if (source / TERMS).exists():
-        shutil.copyfile(source / TERMS, folder / TERMS)
-        return
-    train = read_json(config_path(source, "train"))
-    path = Path(str(train["dataset_dir"]), "dataset.json")
-    stated = read_json(path) if path.is_file() else {}
-    terms = render(
-        "data_license.txt",
-        source=train["dataset_source"],
-        licence=stated.get("licence") or stated.get("license"),
-        reference=stated.get("reference"),
+            draw_curves(histories if len(models) > 1 else {"": history}).savefig(partial)
+    image = metadata["network_data_format"]["inputs"]["image"]
+    card = render(
+        "card.md",
+        about=metadata | {"references": [_escaped(from_text(text)) for text in metadata["references"]]},
+        train=train,
+        labels={value: from_text(name) for value, name in train["labels"].items()},
+        modality=from_text(image["modality"]),
+        channels=[from_text(name) for name in image["channel_def"].values()],
+        formats=[name for name in EXPORTS if (models_folder(folder) / name).exists()],
+        records=records,
+        history=history,
+        scores=_scores(source, models),
+        headings=HEADINGS,
+        terms=terms,
     )
-    write_text(folder / TERMS, terms)
+    write_text(folder / "docs" / "README.md", card)
+
+
+def _escaped(text: str) -> str:
+    """Keep a reference, which the data's author may have written, from being read as HTML or a Markdown link."""
+    return html.escape(text, quote=False).translate(NOT_IN_A_CELL)
+
+
+def _scores(bundle: Path, models: Sequence[Path]) -> dict[str, Any] | None:
+    """Return the means of the bundle's latest evaluation of exactly these weights, if there is one."""
+    digests = list(map(weights_digest, models))
+    for path in sorted(bundle.glob("eval/*/metrics.json"), key=lambda path: -path.stat().st_mtime):
+        summary = read_json(path)
+        if (summary.get("made_with") or {}).get("weights") == digests:
+            shown = {key: summary[key] for key in ("mean", "labels", "unit", "convention")}
+            return shown | {"count": len(summary["cases"]), "settings": summary["made_with"]["settings"]}
+    return None

@@ -1,12 +1,11 @@
-"""The configs of an exported bundle: with the weights' settings, without local paths, and finding their own code."""
+"""The configs of an exported bundle: with the settings of its weights, and without anything of this machine."""
 
-import json
 import re
 from pathlib import Path
 
 from monai.bundle import ReferenceResolver
 
-from ...base.configs import references
+from ...base.configs import Config, from_text, references
 from ...base.errors import UserError
 from ...models.record import Record
 from ...networks import SWIN_TINY
@@ -16,17 +15,16 @@ from ...settings.table import LOCAL, ids_with
 from ...settings.workflow import BUNDLE_FOLDER
 from ...transforms.normalise import needs_statistics
 from ..metadata import data_format
-from ..recipes import Settings
 from ..writer import CONFIGS, read_template
 
-Configs = dict[str, Settings]
+Configs = dict[str, Config]
 
 LOCAL_KEYS = ids_with(LOCAL)
 ABSOLUTE_PATH = re.compile(r"""(^|(?<!\+ )(?<!\+)['"])(~?/\w|[A-Za-z]:[\\/]|\\\\\w)""")  # but not `@root + '/logs'`
 
 
 def baked_configs(bundle: Path, record: Record) -> Configs:
-    """The bundle's configs as prediction would resolve them, with the templates' defaults in place of local values."""
+    """Return a bundle's configs as prediction would resolve them, with defaults in place of local values."""
     if any(map(needs_statistics, record.model["intensity"])):
         raise UserError(
             f"The weights of {bundle} lack intensity statistics. Run `phtrans import-weights` again with `--data`."
@@ -44,34 +42,14 @@ def baked_configs(bundle: Path, record: Record) -> Configs:
         configs[name] |= {key: defaults.get(key) for key in LOCAL_KEYS if key in configs[name]}
         _refuse_paths(configs[name], config_path(bundle, name))
     image = configs["metadata"]["network_data_format"]["inputs"]["image"]
-    configs["metadata"]["network_data_format"] = data_format(train, image["modality"], [*image["channel_def"].values()])
+    modality, *channels = map(from_text, (image["modality"], *image["channel_def"].values()))
+    configs["metadata"]["network_data_format"] = data_format(train, modality, channels)
     return configs
 
 
-def public(model: Settings) -> Settings:
+def public(model: Config) -> Config:
+    """Return the settings of a record without those that stay on this machine."""
     return {key: value for key, value in model.items() if key not in LOCAL_KEYS}
-
-
-def standalone(configs: Configs) -> Configs:
-    """Let the configs find the package under `scripts/`, whether MONAI or a host application reads them."""
-    added = read_template("standalone")
-    configs = json.loads(json.dumps(configs).replace("phtrans_monai.bundle_folder()", "@bundle_folder"))
-    train, inference = configs["train"], configs["inference"]
-    if "workflow" in inference:  # exported before
-        return configs
-    # monai.bundle.load initialises train.json, and has no data to give it.
-    train |= {"initialize": [], "run": train["initialize"] + train["run"]}
-    for config in configs.values():
-        if "initialize" in config:
-            config["initialize"] = added["initialize"] + config["initialize"]
-    for config in (train, inference):
-        config |= {key: value for key, value in added.items() if key not in config}
-        config["imports"] = added["imports"] + config["imports"]
-    for step in inference["postprocessing"]["transforms"]:
-        if isinstance(step, dict) and step["_target_"].startswith("phtrans_monai.Save"):
-            disabled = str(step.get("_disabled_", "")).removeprefix("$")
-            step["_disabled_"] = "$@hosted" + (f" or ({disabled})" if disabled else "")
-    return configs
 
 
 def _refuse_paths(config: object, file: Path, key: str = "") -> None:

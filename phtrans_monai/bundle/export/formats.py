@@ -4,7 +4,10 @@ import logging
 import os
 import warnings
 import zipfile
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,37 +15,49 @@ import torch
 from monai.bundle import ConfigParser
 from torch import Tensor, nn
 
-from ...base.errors import UserError
+from ...base.configs import Config
 from ...base.files import atomic
 from ...base.progress import say
 from ...models.folder import models_folder
 from ...models.record import EXPORTS, WEIGHTS
 from ...networks import load_strictly, read_state
 from ...settings.request import config_path
-from ..recipes import Settings
 
 TOLERANCE = 1e-3  # of the largest logit
 
+Runner = Callable[[Tensor], np.ndarray]
 
-def write_formats(bundle: Path, inference: Settings) -> None:
-    """Write `model.ts` and `model.onnx` beside the weights of `bundle`, whose network `inference` describes."""
+
+def write_formats(bundle: Path, inference: Config) -> None:
+    """Write `model.ts` and `model.onnx` beside the weights of `bundle`, whose network `inference` describes.
+
+    The bundle runs without either, so a format that the network does not support is left out, with the reason.
+    """
     value, models = ConfigParser(deepcopy(inference)).get_parsed_content, models_folder(bundle)
     network = value("network_def").eval()
     load_strictly(network, read_state(models / WEIGHTS), WEIGHTS)
-    script, onnx = (models / name for name in EXPORTS)
     say("Converting the network, which can take a minute.")
-    shape = 1, len(value("intensity")), *value("patch_size")
-    example, image = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # torch's notes on its own deprecations
+    # Earlier stages may add channels to those of the scans.
+    channels = (
+        value("network_def#in_channels") if "in_channels" in inference["network_def"] else len(value("intensity"))
+    )
+    # Each format is made from a batch of two and checked on one patch, which shows that the batch size is free.
+    patches = torch.randn(3, channels, *value("patch_size"), generator=torch.Generator().manual_seed(0))
+    example, image = patches[:2], patches[2:]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # torch notes its own deprecations.
         expected = network(image).numpy()
-        _write_script(network, bundle, script)
-        _check(script, torch.jit.load(script)(image).numpy(), expected)
-        _write_onnx(network, example, onnx)
-        _check(onnx, run_onnx(onnx, image), expected)
+        for name, write in zip(EXPORTS, (partial(_write_script, bundle=bundle), _write_onnx), strict=True):
+            try:
+                error = _relative_error(write(network, example, models / name)(image), expected)
+                say(f"{name} matches the network to {error:.1e} of its largest logit.")
+            except Exception as failure:  # The converters raise all kinds.
+                (models / name).unlink(missing_ok=True)
+                say(f"The export has no {name}, and runs without it. {_first_line(failure)}")
 
 
 def run_onnx(path: Path, image: Tensor) -> np.ndarray:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+    """Return the logits that ONNX Runtime gives for a batch of patches, with its telemetry off."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -50,31 +65,48 @@ def run_onnx(path: Path, image: Tensor) -> np.ndarray:
     return session.run(None, {"image": image.numpy()})[0]
 
 
-def _write_script(network: nn.Module, bundle: Path, path: Path) -> None:
-    """As `monai.bundle ckpt_export` writes it, less the debugging records, which name the source files' folder."""
+def _write_script(network: nn.Module, example: Tensor, path: Path, bundle: Path) -> Runner:
+    """Write it as `monai.bundle ckpt_export` does, less the debugging records, which name the source files' folder."""
     configs = {file.name: file.read_bytes() for file in (config_path(bundle, job) for job in ("metadata", "inference"))}
-    torch.jit.save(torch.jit.script(network), path, _extra_files=configs)
-    with atomic(path) as partial, zipfile.ZipFile(path) as full, zipfile.ZipFile(partial, "w") as stripped:
+    torch.jit.save(_script_or_trace(network, example), path, _extra_files=configs)
+    with atomic(path) as draft, zipfile.ZipFile(path) as full, zipfile.ZipFile(draft, "w") as stripped:
         for member in full.namelist():
             if not member.endswith(".debug_pkl"):
                 stripped.writestr(member, full.read(member))
+    return lambda image: torch.jit.load(path)(image).numpy()
 
 
-def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> None:
-    """For one patch. The nodes lose their stack traces, which name local folders."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of missing packages that we never use
-    program = torch.onnx.export(network, (example,), input_names=["image"], output_names=["pred"], verbose=False)
+def _script_or_trace(network: nn.Module, example: Tensor) -> torch.jit.ScriptModule:
+    with suppress(Exception):
+        return torch.jit.script(network)
+    say("The network cannot be scripted, so it is traced, for the size of its patch.")
+    return torch.jit.trace(network, example, check_trace=False)
+
+
+def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> Runner:
+    """Write it for any number of patches. The nodes lose their stack traces, which name local folders."""
+    import onnx
+    from onnxscript import ir
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of missing packages that we never use.
+    names = {"input_names": ["image"], "output_names": ["pred"]}
+    program = torch.onnx.export(network, (example,), **names, dynamic_shapes=({0: "batch"},), verbose=False)
     assert program
-    for node in program.model.graph.all_nodes():
+    for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
         node.metadata_props.clear()
     program.save(path, external_data=False)
+    onnx.checker.check_model(path)
+    return partial(run_onnx, path)
 
 
-def _check(path: Path, logits: np.ndarray, expected: np.ndarray) -> None:
-    error = np.abs(logits - expected).max() / np.abs(expected).max()
+def _relative_error(logits: np.ndarray, expected: np.ndarray) -> float:
+    error = np.abs(logits - expected).max() / np.abs(expected).max() if logits.shape == expected.shape else np.inf
     if not error <= TOLERANCE:
-        raise UserError(
-            f"{path.name} would differ from the network by {error:.1e} of its largest logit, past the limit of "
-            f"{TOLERANCE:g}, so nothing was exported. Try another version of torch."
-        )
-    say(f"{path.name} matches the network to {error:.1e} of its largest logit.")
+        raise ValueError(f"It differs from the network by {error:.1e} of the largest logit, past {TOLERANCE:g}.")
+    return float(error)
+
+
+def _first_line(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:300]
