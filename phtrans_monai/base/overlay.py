@@ -21,7 +21,7 @@ ERRORS = {"false positive": "#FF4A3D", "false negative": "#2E8BFF", "wrong label
 OPACITY, OPACITY_ON_COLOUR, OPACITY_OF_ERRORS = 0.25, 0.12, 0.6
 COLUMNS = 6  # of a montage
 DPI, POINTS, SMALL_POINTS = 100, 10, 8
-PANEL, SMALL_PANEL, GAP, LINE = 360, 190, 4, 24  # in pixels: a panel's longer side, the same in a montage, a text line
+PANEL, SMALL_PANEL, GAP, LINE = 384, 190, 4, 24  # in pixels: a panel's longer side, the same in a montage, a text line
 SWATCH = 44  # what a legend needs for an entry, besides its name
 LEAST_NUMBERED = 60  # pixels that a label must cover to have its number written on it
 
@@ -57,11 +57,14 @@ def draw_overlay(
     channels = dict(image) if isinstance(image, Mapping) else {"": image}
     colours = {value: colour_at(index) for index, value in enumerate(sorted(filter(None, names)))}
     is_one_row = len(masks) == len(channels) == 1
-    views = choose_views(list(masks.values()), spacing, most_slices=COLUMNS * (1 + is_one_row))
+    differences = [np.not_equal(*masks.values()).view(np.uint8)] if errors else []  # so that the planes cut them
+    views = choose_views([*masks.values(), *differences], spacing, most_slices=COLUMNS * (1 + is_one_row))
     rows = _paint_rows(channels, masks, views, colours, errors)
 
     numbered = len(colours) > PLAINLY_DISTINCT
-    legend = _legend(rows, names, colours, numbered) + list(ERRORS.items()) * errors
+    legend = _legend(rows, names, colours, numbered)
+    if errors:
+        legend += list(ERRORS.items())[: 3 if len(legend) > 1 else 2]  # a lone label cannot be mistaken for another
     layout = _Layout()
     for place, (title, panels) in enumerate(rows):
         layout.add_row(
@@ -89,7 +92,7 @@ def _paint_rows(
     for number, (channel, image) in enumerate(channels.items()):
         slices = [image[view.index] for view in views]
         window = intensity_window(slices, labelled)
-        opacity = OPACITY_ON_COLOUR if slices[0].ndim == 3 else OPACITY
+        in_colour = slices[0].ndim == 3
         for title, labels in layers[-1:] if number else layers:
             panels = []
             for index, view in enumerate(views):
@@ -97,7 +100,7 @@ def _paint_rows(
                 if labels is None:
                     _paint_errors(picture, *(row[index] for row in shown.values()))
                 else:
-                    paint(picture, labels[index], colours, opacity)
+                    paint(picture, labels[index], colours, OPACITY_ON_COLOUR if in_colour else OPACITY, edged=in_colour)
                 panels.append(Panel(view, picture, labels and labels[index]))
             rows.append((f"{title}  ·  {channel}" if len(channels) > 1 else title, panels))
     return rows

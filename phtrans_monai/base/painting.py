@@ -49,11 +49,18 @@ def shown_labels(plane: np.ndarray, size: Size) -> np.ndarray:
     return plane[rows][:, columns]
 
 
-def paint(picture: np.ndarray, labels: np.ndarray, colours: Mapping[int, str], opacity: float) -> None:
-    """Tint each label in `picture`, and trace it in its full colour."""
+def paint(
+    picture: np.ndarray, labels: np.ndarray, colours: Mapping[int, str], opacity: float, *, edged: bool = False
+) -> None:
+    """Tint each label in `picture`, and trace it in its full colour.
+
+    On a coloured picture the trace gets black edges, since it would be lost on tissue of its own colour.
+    """
     inside = labels > 0
     values, indices = np.unique(labels[inside], return_inverse=True)
     inks = np.array([ImageColor.getrgb(colours.get(value, OTHER_COLOUR)) for value in values]).reshape(-1, 3)
+    if edged:
+        picture[outline(labels, width=3) | outline(~inside)] = 0
     weights = np.where(outline(labels, width=2)[inside], 1, opacity)[:, None]
     picture[inside] = weights * inks[indices] + (1 - weights) * picture[inside]
 

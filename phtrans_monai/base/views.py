@@ -8,7 +8,8 @@ from scipy.ndimage import find_objects
 
 THICK = 2.0  # slices this many times further apart than their pixels give blocky reformats,
 FEW_SLICES = 24  # unless more than this many hold labels
-MARGIN = 1.35  # a view's length over that of the labels in it
+MARGIN = 1.25  # a view's length over that of the labels in it
+SLIMMEST = 0.65  # a view's shorter side over its longer one, where the scan allows
 LEAST_PIXELS = 48  # along a view's side, so that a speck is seen in its surroundings
 
 
@@ -58,12 +59,12 @@ def _labelled_ranges(masks: Sequence[np.ndarray]) -> list[range]:
 
 
 def _zoom(labelled: Sequence[range], shape: Sequence[int], steps: np.ndarray, axes: Sequence[int]) -> list[slice]:
-    """A box around the labels that is about as long along each of `axes`, and whole along any other."""
-    longest = max(MARGIN * len(labelled[axis]) * steps[axis] for axis in axes)
-    side = max(longest, LEAST_PIXELS * steps[list(axes)].min())
+    """A box that holds the labels with a margin along each of `axes`, and is whole along any other."""
+    sides = {axis: MARGIN * len(labelled[axis]) * steps[axis] for axis in axes}
+    least = max(SLIMMEST * max(sides.values()), LEAST_PIXELS * steps[list(axes)].min())
     box = [slice(0, size) for size in shape]
     for axis in axes:
-        length = min(shape[axis], int(np.ceil(side / steps[axis])))
+        length = min(shape[axis], int(np.ceil(max(sides[axis], least) / steps[axis])))
         start = int(np.clip((labelled[axis].start + labelled[axis].stop - length) // 2, 0, shape[axis] - length))
         box[axis] = slice(start, start + length)
     return box

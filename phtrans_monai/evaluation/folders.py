@@ -79,7 +79,8 @@ def score_folder(
     summary |= by_subgroup(summary, subgroups, case_ids)
     summary |= by_fold(summary, {name: folds[case] for name, case in case_ids.items()}) if folds else {}
     summary |= _coverage([case.id for case in cases], dataset, only, expects_tests=not folds)
-    summary["trained_on"] = seen_among(cases, trained_on, others=dataset.cases)
+    unread = [replace(case, images=()) for case in cases]  # reading every scan would nearly double the time
+    summary["trained_on"] = seen_among(unread, trained_on, others=dataset.cases)
 
     write_scores(summary, Path(output))
     print_scores(summary)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SHOWN = ("dice", "hd95")
 MARKERS = "osD^vPX"  # so that runs stay apart in black and white
+LEGEND_LETTERS = 90  # that fit across the figure
 LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{character: f"${character}$" for character in "<>|+"},
@@ -60,14 +61,15 @@ def write_figure(result: Summary, folder: Path) -> None:
         marks = [_plot(scores, result["runs"][run], "mean", index, len(runs)) for index, run in enumerate(runs)]
         for index, run in enumerate(runs[1:], start=1):
             _plot(differences, result["differences"][run], "difference", index, len(runs))
-        differences.axvline(0, color=colour_at(0), linewidth=1, zorder=0)
+        differences.axvline(0, color=colour_at(0), linewidth=1.3, zorder=1)
         scores.set_yticks(range(len(labels) + 1), [*labels, "Mean"])
         scores.get_yticklabels()[-1].set_fontweight("bold")
         scores.set(ylim=(len(labels) + 0.5, -0.5), xlabel=f"Dice (%), with {LEVEL:.0%} interval")
         differences.set(xlabel=f"Paired difference from {runs[0]} (points)")
         for panel in (scores, differences):
             _shade_rows(panel, len(labels) + 1)
-        legend = figure.legend(marks, [" "] * len(runs), loc="outside upper center", ncols=4, frameon=False)
+        columns = max(1, LEGEND_LETTERS // (8 + max(map(len, runs))))
+        legend = figure.legend(marks, [" "] * len(runs), loc="outside upper center", ncols=columns, frameon=False)
         for text, run in zip(legend.get_texts(), runs, strict=True):  # matplotlib would drop a name such as _a
             text.set_text(run)
         for ending in ("png", "pdf"):
@@ -87,7 +89,8 @@ def _plot(panel: "Axes", part: Summary, key: str, run: int, runs: int) -> object
     )
     rows = np.arange(len(estimates)) + 0.8 * ((run + 0.5) / runs - 0.5)
     panel.hlines(rows, low, high, color=colour_at(run), linewidth=1.3)
-    (marks,) = panel.plot(value, rows, MARKERS[run % len(MARKERS)], color=colour_at(run), markersize=4.5)
+    (marks,) = panel.plot(value, rows, MARKERS[run % len(MARKERS)], color=colour_at(run))
+    marks.set(markersize=5, markeredgecolor="0.2", markeredgewidth=0.5)
     return marks
 
 
@@ -155,7 +158,7 @@ def _range(estimate: Scores, metric: str, sign: str = "") -> str:
 
 def _markdown(table: PaperTable) -> str:
     def escaped(text: str) -> str:
-        plain = re.sub(r"([\\`*_\[\]<>|$~&#])", r"\\\1", " ".join(text.split()))
+        plain = re.sub(r"([\\`*_\[\]>|$~&#]|<(?!0\.))", r"\\\1", " ".join(text.split()))
         return f"**{plain}**" if isinstance(text, Best) else plain
 
     header, *body = (f"| {' | '.join(map(escaped, row))} |" for row in table.rows)
