@@ -24,14 +24,18 @@ def predict(
     ensemble: Annotated[list[Path] | None, Option(help="Average with this bundle too. Repeatable.")] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Also write them, as NIfTI.")] = False,
     volumes: Annotated[bool, Option("--volumes", help="Also write each label's volume to volumes.csv.")] = False,
-    overlay: Annotated[bool, Option("--overlay", help="Also draw each mask over its scan.")] = False,
+    overlay: Annotated[bool, Option("--overlay", help="Also draw the masks, and list them in review.html.")] = False,
     slicer: Annotated[bool, Option("--slicer", help="Also write 3D Slicer segmentations.")] = False,
-    redo: Annotated[bool, Option("--redo", help="Replace earlier masks, even those that are up to date.")] = False,
+    dicom_seg: Annotated[bool, Option("--dicom-seg", help="Also write DICOM-SEG, for DICOM scans.")] = False,
+    rtstruct: Annotated[bool, Option("--rtstruct", help="Also write RTSTRUCT, for DICOM scans.")] = False,
+    any_units: Annotated[bool, Option("--any-units", help="Segment a CT that seems not to be in HU.")] = False,
+    redo: Annotated[bool, Option("--redo", help="Replace masks that are up to date, but no corrected one.")] = False,
     device: Device = None,
     settings: Settings = None,
 ) -> None:
-    """Segment scans. Each mask gets its scan's name, grid and header."""
+    """Segment scans. Each mask gets its scan's name and grid, and quality.csv tells which to doubt."""
     flags = {"fast": fast, "mirror": mirror, "all_folds": all_folds, "ensemble": ensemble, "redo": redo}
     flags |= {"probabilities": probabilities, "volumes": volumes, "overlay": overlay, "slicer": slicer}
+    flags |= {"dicom_seg": dicom_seg, "rtstruct": rtstruct, "any_units": any_units}
     given = {key: value for key, value in flags.items() if value}
     api.predict(bundle, inputs, output, **{"fold": fold, "device": device, **given, **parse_settings(settings)})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.files import literal
-from ..images.files import ENDINGS, is_picture, is_scan, mask_name, read_label_frames, read_stamp, split_ending
+from ..images.files import ENDINGS, is_picture, is_scan, mask_name, read_label_frames, split_ending
 from .cases import CHANNEL, LABEL_ENDING, image_files
 from .layouts import LABEL_FOLDERS
 
@@ -39,10 +39,9 @@ def find_scans(
 
 
 def require_free(mask: Path, kinds: Sequence[str], names: Sequence[str], inputs: Container[Path] = ()) -> None:
-    """Refuse results that would take the place of an input, or of any file without our mark."""
-    for path in (mask, *(extra_path(mask, kind, name) for kind in kinds for name in names if not is_table(kind))):
-        if path.resolve() in inputs or (path.exists() and read_stamp(path) is None):
-            raise UserError(f"A result would overwrite {path}, which is no earlier prediction. Choose another folder.")
+    """Refuse a mask that would take the place of an input."""
+    if mask.resolve() in inputs:
+        raise UserError(f"A result would overwrite {mask}, which is an input. Choose another folder.")
 
 
 def case_name(mask: Path) -> str:

@@ -41,17 +41,25 @@ def confidences(probabilities: np.ndarray) -> np.ndarray:
     is_claimed = probabilities > 0.5
     hits = np.where(is_claimed, probabilities, 0).sum(axis=1)
     expected = np.where(probabilities > NEGLIGIBLE, probabilities, 0).sum(axis=1)
-    return _ratio(2 * hits, is_claimed.sum(axis=1) + expected, where=is_claimed.any(axis=1))
+    claimed = is_claimed.sum(axis=1)
+    return np.divide(2 * hits, claimed + expected, out=np.full(len(hits), np.nan), where=claimed > 0)
 
 
 def agreement(models: Sequence[np.ndarray]) -> float | None:
-    """Return the mean Dice between every two models, over the labels that either finds. One model has none."""
-    scores = []
-    for first, second in combinations([probabilities > 0.5 for probabilities in models], 2):
-        sizes = first.sum(axis=1) + second.sum(axis=1)
-        scores += _ratio(2 * (first & second).sum(axis=1), sizes, where=sizes > 0)[sizes > 0].tolist()
-    return float(np.mean(scores)) if scores else None
+    """Return the Dice between models' probabilities, pooled over all labels and all pairs. One model has none."""
+    pairs = list(combinations([probabilities > 0.5 for probabilities in models], 2))
+    size = sum(np.count_nonzero(first) + np.count_nonzero(second) for first, second in pairs)
+    return float(2 * sum(np.count_nonzero(first & second) for first, second in pairs) / size) if size else None
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray, where: np.ndarray) -> np.ndarray:
-    return np.divide(numerator, denominator, out=np.full(len(numerator), np.nan), where=where)
+def mean_confidence(confidences: Sequence[float], volumes: Sequence[float]) -> float | None:
+    """Average over the labels that were found. Small ones are mostly border, so each weighs by its volume's root."""
+    weights = np.sqrt(volumes) * np.isfinite(confidences)
+    return float(np.average(np.nan_to_num(confidences), weights=weights)) if weights.any() else None
+
+
+def scan_confidence(logits: torch.Tensor, classes: int) -> float | None:
+    """Return the `mean_confidence` of one scan's logits, (outputs, *grid), with one copy from their device."""
+    grid = Grid(tuple(logits.shape[1:]), np.eye(4))
+    probabilities = sample_probabilities((logits, grid.affine), grid, classes)
+    return mean_confidence(confidences(probabilities).tolist(), (probabilities > 0.5).sum(axis=1))

@@ -1,127 +1,125 @@
-"""Writing a scan's results, as MONAI dictionary transforms. The mask goes last, and so marks the scan as done."""
+"""Writing a scan's mask and its further files, as MONAI dictionary transforms.
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+They write where the sample's "output" says. `Predictor` points that to a staging folder, and moves the files on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from monai.config import KeysCollection
 
 from ..base.errors import UserError
-from ..base.files import atomic, literal, write_csv, writing
-from ..datasets.scans import EXTRAS, extra_path, find_scans, frame_names, is_table, read_table, require_free
+from ..base.files import atomic
+from ..images import dicom
 from ..images.drawing import draw_labels
-from ..images.files import MARK, is_picture, read_stamp, write_labels, write_maps, write_segmentation
+from ..images.files import MARK, mask_name, write_labels, write_maps, write_segmentation
 from ..images.geometry import Volume
-from ..transforms.preprocessing import Sample, Step, as_volume, load
-from .ratios import RATIOS, cup_to_disc
-
-COLUMN_ENDINGS = (" (ml)", " (pixels)")  # of the table of volumes
+from ..transforms.preprocessing import load
+from ..transforms.steps import Sample, Step, as_tensor, as_volume, loaded_grid
+from .extras import FRAME_FILES, extra_path, frame_names
+from .results import Result, ResultsFolder
 
 
 @dataclass
-class SaveImaged(Step):
-    """Write the labels under the scan's own header, to the sample's "output" or else under the scan's name."""
+class Saver(Step):
+    """The base of the steps that write labels.
+
+    Args:
+        image_key: The image whose file gives the labels their geometry.
+    """
+
+    image_key: str = field(default="image", kw_only=True)
+    keys: KeysCollection = field(default="pred", kw_only=True)
+
+    def masks(self, data: Sample) -> Volume:
+        """Return the labels as whole numbers on the scan's grid, with a channel for each frame."""
+        key, *others = self.present(data)
+        if others:
+            raise UserError(f"{type(self).__name__} writes one mask for each scan. Give it one of `keys`.")
+        grid, labels = loaded_grid(data[self.image_key]), data[key]
+        is_labels = not labels.is_floating_point() or (len(labels) == 1 and bool((labels == labels.round()).all()))
+        if not (is_labels and hasattr(labels, "affine") and as_volume(labels).grid.matches(grid)):
+            raise UserError(
+                f"{type(self).__name__} needs a label map on the scan's grid in '{key}'. In `postprocessing`, put "
+                "`Restored` before it, or MONAI's `Invertd` and `AsDiscreted`."
+            )
+        array = as_volume(labels).data
+        return Volume(array.astype(np.min_scalar_type(int(array.max())), copy=False), grid.affine)
+
+    def scan(self, data: Sample) -> Path:
+        return Path(data[self.image_key].meta["filename_or_obj"])
+
+
+@dataclass
+class SaveImaged(Saver):
+    """Write the labels in the scan's format, with its geometry.
+
+    Args:
+        output_dir: Where a sample without an "output" gets its mask, under the scan's name.
+    """
 
     output_dir: str | Path
 
     def __call__(self, data: Sample) -> Sample:
-        path = data.get("output") or find_scans(_scan(data), self.output_dir, channels=1)[0]["output"]
-        write_labels(Path(str(path)), mask_array(data), _scan(data), str(data.get("stamp", "")))
-        return data
+        masks, scan = self.masks(data), self.scan(data)
+        if "output" in data:
+            write_labels(Path(data["output"]), _as_stored(masks.data), scan, data.get("stamp", ""))
+        else:
+            with self._folder.staging() as staging:
+                write_labels(staging / mask_name(scan), _as_stored(masks.data), scan)
+                self._folder.commit(staging, self._folder.path / mask_name(scan), Result(str(scan)))
+        return {**data, self.present(data)[0]: as_tensor(masks, data[self.image_key].meta)}
+
+    @cached_property
+    def _folder(self) -> ResultsFolder:
+        return ResultsFolder(Path(self.output_dir))
 
 
 @dataclass
-class SaveExtrasd(Step):
-    """Write the kinds of result that the sample's "extras" list.
+class SaveExtrasd(Saver):
+    """Write a file for each frame of the mask, of each kind that the sample's "extras" list.
 
-    If the sample is marked "outdated", those of its earlier mask are removed first, of whatever kind.
+    Args:
+        labels: The name of each label value.
     """
 
     labels: Mapping[str, str]
-    regions: Sequence[Sequence[int]] | None = None
 
     def __call__(self, data: Sample) -> Sample:
-        if "output" not in data:
+        kinds = [kind for kind in data.get("extras", ()) if kind in FRAME_FILES]
+        if not kinds:
             return data
-        mask, kinds, masks, scan = Path(data["output"]), data.get("extras", ()), as_volume(data["pred"]), _scan(data)
-        frames = frame_names(mask, len(masks.data))
-        require_free(mask, kinds, frames)  # only now is the number of frames known
-        for name in {*frame_names(mask), *frames} if data.get("outdated") else ():
-            _remove_extras(mask, name)
+        mask, masks, scan = Path(data["output"]), self.masks(data), self.scan(data)
         names = {int(value): name for value, name in self.labels.items() if int(value)}
         images = np.split(load(data["source"]).data, len(masks.data)) if "overlay" in kinds else []
-        for (index, name), kind in product(enumerate(frames), kinds):
-            labels, path = masks.data[index], extra_path(mask, kind, name)
+        for (frame, name), kind in product(enumerate(frame_names(mask, len(masks.data))), kinds):
+            labels, path = masks.data[frame], extra_path(mask, kind, name)
             match kind:
+                case "probabilities" if not data.get("probabilities"):
+                    raise UserError("Probabilities come from `Restored`, which `postprocessing` lacks.")
                 case "probabilities":
-                    write_maps(path, data["probabilities"][index], scan)
+                    write_maps(path, data["probabilities"][frame], scan)
                 case "slicer":
                     write_segmentation(path, labels, scan, names)
+                case "dicom_seg":
+                    dicom.write_seg(path, labels, scan, names, frame=frame)
+                case "rtstruct":
+                    dicom.write_rtstruct(path, labels, scan, names, frame=frame)
                 case "overlay":
-                    image, drawn = (Volume(array, masks.affine) for array in (images[index], labels[None]))
-                    figure = draw_labels(image, {name: drawn}, names)
+                    image, drawn = (Volume(array, masks.affine) for array in (images[frame], labels[None]))
                     with atomic(path) as partial:
-                        figure.savefig(partial, bbox_inches="tight", metadata={"Software": MARK})
-                case "volumes":
-                    unit, size = ("pixels", 1) if is_picture(scan) else ("ml", abs(np.linalg.det(masks.affine)) / 1000)
-                    regions = self.regions or [[value] for value in names]
-                    counts = [np.count_nonzero(np.isin(labels, values)) for values in regions]
-                    header = [f"{label} ({unit})" for label in names.values()]
-                    _enter_row(path, ["case", *header], [name, *(round(count * size, 4) for count in counts)])
-                case "cup_to_disc":
-                    _enter_row(path, ["case", *RATIOS], [name, *cup_to_disc(labels, list(names)[-1]).values()])
+                        draw_labels(image, {name: drawn}, names).savefig(partial, metadata={"Software": MARK})
         return data
 
 
 def mask_array(data: Sample) -> np.ndarray:
-    """The labels as a mask's file holds them: (*grid), or (*grid, frames) for a series."""
-    frames = as_volume(data["pred"]).data
+    """Return a sample's "pred" as a mask's file holds it: (*grid), or (*grid, frames) for a series."""
+    return _as_stored(as_volume(data["pred"]).data)
+
+
+def _as_stored(frames: np.ndarray) -> np.ndarray:
     return np.moveaxis(frames, 0, -1) if len(frames) > 1 else frames[0]
-
-
-def _remove_extras(mask: Path, name: str) -> None:
-    """Only files with our mark go, and rows of tables that have none but our columns."""
-    for kind in EXTRAS:
-        path = extra_path(mask, kind, name)
-        if not is_table(kind) and path.exists() and read_stamp(path) is not None:
-            with writing(path):
-                path.unlink()
-        elif is_table(kind) and _has_our_row(read_table(path), name):
-            with _locked(path):
-                table = read_table(path)
-                rows = [row for row in table[1:] if row[0] != literal(name)]
-                if rows:
-                    write_csv(path, [table[0], *rows])
-                else:
-                    path.unlink(missing_ok=True)
-
-
-def _has_our_row(table: Sequence[Sequence[str]], name: str) -> bool:
-    (first, *columns), *rows = table or [[""]]
-    is_ours = first == "case" and all(column in RATIOS or column.endswith(COLUMN_ENDINGS) for column in columns)
-    return is_ours and bool(columns) and any(row[0] == literal(name) for row in rows)
-
-
-def _enter_row(path: Path, header: Sequence[str], row: Sequence[Any]) -> None:
-    """Add a row to a table, in place of any row with the same first cell."""
-    header = [literal(cell) for cell in header]
-    with _locked(path):
-        first, *rows = read_table(path) or [header]
-        if first != header:
-            raise UserError(f"{path} has other columns than {', '.join(header)}. Move it, or choose another folder.")
-        write_csv(path, [header, *(other for other in rows if other[0] != literal(row[0])), row])
-
-
-@contextmanager
-def _locked(table: Path) -> Iterator[None]:
-    """Other processes fill the same table."""
-    with writing(table), FileLock(table.with_name(f".{table.name}.lock")):
-        yield
-
-
-def _scan(data: Sample) -> Path:
-    return Path(data["image"].meta["filename_or_obj"])

@@ -1,7 +1,7 @@
 """The steps from files to the network's grid, as MONAI dictionary transforms. `Step` describes their `keys`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
@@ -23,7 +23,7 @@ from ..images.masks import read_sample_labels
 from .hosts import from_host
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
-from .steps import Sample, Step, as_loaded, as_tensor, as_volume, grid_of
+from .steps import Sample, Step, as_loaded, as_volume, grid_of
 
 
 @dataclass
@@ -96,7 +96,8 @@ class Reorientd(Step):
         loaded = {key: from_host(data[key]) for key in keys}
         # Without this item, `Invertd` passes over logits that are a plain tensor.
         traces: dict[str, list] = {self.trace_key(keys[0]): []}
-        return self.change({**data, **loaded, **traces}, lambda volume: volume.oriented(self.axes, self.coarsest_first))
+        sample = {"source": as_volume(loaded[keys[0]]), **data, **loaded, **traces}  # A host gives no "source".
+        return self.change(sample, lambda volume: volume.oriented(self.axes, self.coarsest_first))
 
 
 @dataclass
@@ -172,11 +173,6 @@ class Normalised(Step):
 def load(source: Volume | Sequence[Path]) -> Volume:
     """Return the scan that a sample's "source" stands for."""
     return source if isinstance(source, Volume) else read_image(source)
-
-
-def change_both(data: Sample, change: Callable[[Volume], Volume]) -> Sample:
-    keys = data.keys() & {"image", "label"}
-    return {**data, **{key: as_tensor(change(as_volume(data[key])), data[key].meta) for key in keys}}
 
 
 def _source(given: Any) -> Volume | list[Path]:

@@ -109,8 +109,8 @@ def test_probabilities_volumes_overlay_and_slicer_file(trained, scans, save, tmp
     np.testing.assert_allclose(maps.get_fdata().sum(-1), 1, atol=1e-5)
     assert (maps.get_fdata().argmax(-1) != mask).mean() < 1e-3
     header, row = csv.reader((out / "volumes.csv").read_text().splitlines())
-    assert header == ["case", "label 1 (ml)", "label 2 (ml)"] and row[0] == "'=x"
-    assert list(map(float, row[1:])) == pytest.approx([(mask == v).sum() * 1.44e-3 for v in (1, 2)], abs=1e-4)
+    assert header == ["case", "label 1 (ml)", "label 2 (ml)", "source"] and (row[0], row[3]) == ("'=x", str(scan))
+    assert list(map(float, row[1:3])) == pytest.approx([(mask == v).sum() * 1.44e-3 for v in (1, 2)], abs=1e-4)
     assert np.array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(out / "slicer/=x.seg.nrrd")).T, mask)
     (out / "overlays/=x.png").unlink()
     p.predict(trained, scan, out, probabilities=True, volumes=True, overlay=True, slicer=True)
@@ -179,12 +179,3 @@ def test_an_unfamiliar_spacing_is_said(model, scans, capsys):
     assert not capsys.readouterr().err
     model(read(scans / "ball0.nii.gz"), np.diag([0.1, 0.1, 0.1, 1]))
     assert "far from the training scans' 1 × 1 × 1" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "said"), [(-1024, 900, False), (-110, 300, False), (0, 1924, True), (-2, 3, True)]
-)
-def test_a_ct_in_other_units_is_said(save, tmp_path, capsys, low, high, said):
-    scan = p.LoadImaged(1, [0, 1])({"image": save(tmp_path / "ct.nii", np.linspace(low, high, 64).reshape(4, 4, 4))})
-    p.Remarkd([{"scheme": "ct", "lowest": -1024}], None)(scan)
-    assert ("not in Hounsfield units" in capsys.readouterr().err) == said

@@ -34,7 +34,7 @@ def test_a_bad_file_is_named_and_the_others_are_finished(trained, balls, tmp_pat
     (scans / "ball2.nii.gz").write_bytes((scans / "ball2.nii.gz").read_bytes()[:900])
     with pytest.raises(p.UserError, match=r"(?s)1 of 6 .*ball2"):
         p.predict(trained, scans, tmp_path / "out")
-    assert sorted(path.name[4] for path in (tmp_path / "out").iterdir()) == list("01345")
+    assert sorted(path.name[4] for path in (tmp_path / "out").glob("*.gz")) == list("01345")
 
 
 def test_a_failure_that_names_no_file_gets_its_scans_name(trained, balls, tmp_path):

@@ -10,8 +10,16 @@ probabilities: false
 volumes: false
 overlay: false
 slicer: false
+dicom_seg: false
+rtstruct: false
 redo: false
-extras: {probabilities: "@probabilities", volumes: "@volumes", overlay: "@overlay", slicer: "@slicer"}
+extras:
+  probabilities: "@probabilities"
+  volumes: "@volumes"
+  overlay: "@overlay"
+  slicer: "@slicer"
+  dicom_seg: "@dicom_seg"
+  rtstruct: "@rtstruct"
 labels_in_body: $phtrans_monai.trained_record(@models_dir).labels_in_body
 network:
   _target_: phtrans_monai.load_network
@@ -37,7 +45,7 @@ postprocessing:
       probabilities: "@probabilities"
     - _target_: phtrans_monai.KeepLargestd # a host application skips `initialize`, so the record is read here too
       groups: $phtrans_monai.trained_record(@models_dir).keep_largest if @keep_largest is None else @keep_largest
-    - {_target_: phtrans_monai.SaveExtrasd, labels: "@labels", regions: "@regions"}
+    - {_target_: phtrans_monai.SaveExtrasd, labels: "@labels"}
     - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
 handlers: []
 evaluator:
@@ -48,6 +56,9 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  labels: "@labels"
+  regions: "@regions"
+  output_dir: "@output_dir"
   redo: "@redo"
 initialize: [$phtrans_monai.prepare_prediction()]
 run: [$@evaluator.run()]

@@ -13,9 +13,9 @@ regions: null
 ignore_label: null
 intensity: null
 spacing: null
-spacing_range: null
 patch_size: null
 mirror_axes: []
+any_units: false
 skip_air: true
 labels_in_body: true # prediction asks the record; training crops no air either way
 network_def:
@@ -29,8 +29,9 @@ preprocessing:
   transforms:
     - {_target_: phtrans_monai.LoadImaged, channels: $len(@intensity), values: "@label_values", ignore: "@ignore_label"}
     - {_target_: phtrans_monai.Reorientd, axes: SAL, coarsest_first: false}
+    - {_target_: phtrans_monai.RequireHounsfieldd, _disabled_: "@any_units", intensity: "@intensity"}
+    - {_target_: phtrans_monai.CompressOutliersd, intensity: "@intensity"}
     - {_target_: phtrans_monai.CropNonzerod}
-    - {_target_: phtrans_monai.Remarkd, intensity: "@intensity", spacing_range: "@spacing_range"}
     - _target_: phtrans_monai.CropAird
       _disabled_: $not (@skip_air and @labels_in_body)
       intensity: "@intensity"
