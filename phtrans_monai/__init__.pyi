@@ -80,4 +80,3 @@ from .transforms.preprocessing import LoadImaged as LoadImaged
 from .transforms.preprocessing import Normalised as Normalised
 from .transforms.preprocessing import Reorientd as Reorientd
 from .transforms.preprocessing import Resampled as Resampled
-from .transforms.remarks import Remarkd as Remarkd

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,16 @@ class Ensemble:
     folders: tuple[Path, ...]
     stamp: str
 
+    @cached_property
+    def profile(self) -> dict[str, Any]:
+        """What is usual for the training cases of the first model."""
+        return Record.load(self.folders[0]).profile
+
     def arguments(self) -> dict[str, Config]:
-        return {"Restored": {"ensemble": [other.logits for other in self.others]}, "Predictor": {"stamp": self.stamp}}
+        return {
+            "Restored": {"ensemble": [other.logits for other in self.others]},
+            "Predictor": {"stamp": self.stamp, "profile": self.profile},
+        }
 
 
 def predict(bundle: Location, inputs: Location | Sequence[Location], output: Location, **overrides: Any) -> None:

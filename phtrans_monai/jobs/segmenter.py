@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from monai.transforms import Compose
 
+from ..base.progress import say
 from ..images.arrays import from_array
 from ..images.files import is_picture
 from ..images.geometry import Volume
 from ..inference.predictor import infer
+from ..inference.quality import spacing_flags
 from ..inference.saving import mask_array
 from ..settings.workflow import Workflow, plain_errors
 from ..transforms.restore import Prediction
+from ..transforms.steps import loaded_grid
 
 Location = str | Path
 
@@ -55,6 +58,8 @@ class Segmenter:
         unsaved = [step for step in self.postprocessing.transforms if not type(step).__name__.startswith("Save")]
         with plain_errors():
             sample = self.preprocessing({"image": source})
+            for flag in spacing_flags(loaded_grid(sample["image"]), self.ensemble.profile):
+                say(flag)
             result: Any = Compose(unsaved)({**sample, "pred": infer(sample, self.inferer, self.network)})
         mask = mask_array(result)
         if affine is None if isinstance(scan, np.ndarray) else is_picture(sample["source"][0]):

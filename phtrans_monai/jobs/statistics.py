@@ -6,6 +6,7 @@ from pathlib import Path
 from ..bundle.air import may_crop_air, remember_air
 from ..datasets.cases import DataSet
 from ..datasets.seen import name_hashes
+from ..inference.profile import make_profile
 from ..models.record import Record
 from ..planning.fingerprint import fingerprint
 from ..settings.request import Request
@@ -32,6 +33,7 @@ def with_findings(record: Record, request: Request, dataset: DataSet) -> Record:
     return replace(
         record,
         data_terms=[*record.data_terms, terms] if terms and terms not in record.data_terms else record.data_terms,
+        profile=make_profile(dataset.having("train")),
         trained_on=name_hashes(dataset.having("train"), record.trained_on),
         labels_in_body=may_crop_air(value("intensity"), labelled, value("ignore_label"), Path(value("cache_dir"))),
     )

@@ -13,14 +13,21 @@ from ..images.files import read_grid
 NAMES_DIGEST = "names "  # This starts a record's `cases` where it is format 1's digest of names and shapes.
 
 # Format 1 kept the state of a run in config ids, and passed it to these arguments.
-STATE_IDS = ("started", "record", "new_round", "members", "stamp", "made_with")
+STATE_IDS = ("started", "record", "new_round", "members", "stamp", "made_with", "spacing_range")
 STATE_ARGUMENTS = {
     "Trainer": ["started"],
     "Checkpoints": ["record", "new_round"],
     "Restored": ["ensemble"],
     "Predictor": ["stamp"],
     "score_folder": ["made_with"],
+    "SaveExtrasd": ["regions"],
+    "Remarkd": ["spacing_range"],
 }
+NEW_ARGUMENTS = {
+    "Predictor": {"labels": "@labels", "regions": "@regions", "output_dir": "@output_dir"},
+    "Remarkd": {"_target_": "phtrans_monai.RequireHounsfieldd", "_disabled_": "@any_units"},
+}
+NEW_EXTRAS = ("dicom_seg", "rtstruct")
 REWRITES = {
     "phtrans_monai.together(": "phtrans_monai.all_gather(",
     "phtrans_monai.by_first(": "phtrans_monai.on_rank_zero(",
@@ -44,6 +51,10 @@ def migrate_config(config: Config) -> Config:
     config = _migrated_parts(config)
     if "imports" in config:  # evaluate.json has none of its own.
         config["imports"].append("$import os")
+        config["any_units"] = False
+    if "extras" in config:
+        config |= dict.fromkeys(NEW_EXTRAS, False)
+        config["extras"] |= {kind: f"@{kind}" for kind in NEW_EXTRAS}
     if class_name(config.get("scores")) == "score_folder":
         config.setdefault("groups", None)
         config["scores"] = {"groups": "@groups", "bundle": "@bundle_root"} | config["scores"]
@@ -55,7 +66,10 @@ def migrate_config(config: Config) -> Config:
 def migrate_record(content: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of a format 1 record in format 2."""
     parts = {key: _migrated_parts(content[key]) for key in ("model", "replaces")}
-    return content | parts | {"cases": content["cases"] and NAMES_DIGEST + content["cases"]}
+    spacing_range = parts["model"].pop("spacing_range", None)
+    parts["replaces"].pop("spacing_range", None)
+    profile = {"spacing": spacing_range} if spacing_range else {}
+    return content | parts | {"cases": content["cases"] and NAMES_DIGEST + content["cases"], "profile": profile}
 
 
 def split_of_format_1(dataset: DataSet, digest: str, trained_on: Collection[str]) -> DataSet | None:
@@ -86,6 +100,7 @@ def _migrated_parts(config: Config) -> Config:
     for component in list(components(config)):
         for argument in STATE_ARGUMENTS.get(class_name(component), ()):
             component.pop(argument, None)
+        component |= NEW_ARGUMENTS.get(class_name(component), {})
         if class_name(component) == "CropAroundd":
             component["stage"] = component.pop("locate")
     return config

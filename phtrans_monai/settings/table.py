@@ -83,7 +83,7 @@ SETTINGS = {
     "postprocessing": Setting("The steps from logits to files.", traits=MASK),
     "all_folds": Setting("Average the bundle's folds.", rules.SWITCH, LOCAL),
     "ensemble": Setting("Other bundles to average with.", traits=PATH | LOCAL),
-    "any_units": Setting("Segment a CT even if it does not look to be in HU.", rules.SWITCH, STAGE | MEMBER | FOLD),
+    "any_units": Setting("Segment a CT that seems not to be in HU.", rules.SWITCH, LOCAL | STAGE | MEMBER | FOLD),
     "redo": Setting("Segment again where a mask is up to date.", rules.SWITCH),
     "probabilities": Setting("Also write the probabilities.", rules.SWITCH),
     "volumes": Setting("Also write each label's volume.", rules.SWITCH),
