@@ -11,7 +11,7 @@ from phtrans_monai.planning.fingerprint import fingerprint
 
 def show(data: Path) -> None:
     """Print, as JSON, what planning measures on the training and validation cases."""
-    validate_dataset(dataset := read_dataset(data))
+    dataset = validate_dataset(read_dataset(data))
     prints = fingerprint(dataset.having("train", "validation"), dataset.modalities, dataset.ignore)
     print(json.dumps(prints.summary(), indent=2))
 

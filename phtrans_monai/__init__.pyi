@@ -1,7 +1,6 @@
 from .base.errors import UserError as UserError
 from .bundle.export import export as export
 from .bundle.folder import labels_of as labels_of
-from .datasets.checks import check as check
 from .datasets.scans import find_scans as find_scans
 from .datasets.splits import load_split as load_split
 from .evaluation.comparison import compare as compare
@@ -20,6 +19,7 @@ from .inference.sliding_window import SlidingWindow as SlidingWindow
 from .inference.stages import AppendStaged as AppendStaged
 from .inference.stages import CropAroundd as CropAroundd
 from .inference.stages import CropToStaged as CropToStaged
+from .jobs.check import check as check
 from .jobs.cross_validate import cross_validate as cross_validate
 from .jobs.demo import demo as demo
 from .jobs.evaluate import evaluate as evaluate

@@ -1,25 +1,25 @@
 """Proving on the labels of a training that prediction may crop the air. Each case is read once for that."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..base.errors import UserError
 from ..base.files import read_json, write_json
 from ..base.progress import in_parallel
 from ..datasets.cases import Case
 from ..images.geometry import Volume
-from ..inference.stamps import digest
 from ..planning.fingerprint import AXES, Fingerprint
-from ..training.cache import file_states
 from ..transforms.air import labels_in_body
 
-STORE = "air-1.json"  # raise the number when `labels_in_body` changes
+STORE = "air-2.json"  # raise the number when `labels_in_body` changes
 
 
 def may_crop_air(
     intensity: Sequence[Mapping[str, Any]], cases: Sequence[Case], ignore: int | None, cache_dir: Path
 ) -> bool:
-    """Whether `intensity` allows it, as the plan's data did, and the labels of `cases` do so too."""
+    """Tell whether `intensity` allows cropping, as the plan's data did, and the labels of `cases` do so too."""
     if not all(rule.get("labels_in_body") for rule in intensity):
         return False
     known, keyed = _known(cache_dir), {_key(case, ignore): case for case in cases}
@@ -37,11 +37,14 @@ def remember_air(cases: Sequence[Case], prints: Fingerprint, ignore: int | None,
 
 
 def _known(cache_dir: Path) -> dict[str, bool]:
-    return read_json(cache_dir / STORE) if (cache_dir / STORE).exists() else {}
+    """Return the stored verdicts. A store that is missing or damaged holds none, and is written anew."""
+    with suppress(UserError):
+        return read_json(cache_dir / STORE)
+    return {}
 
 
 def _key(case: Case, ignore: int | None) -> str:
-    return digest([], repr([file_states(case.as_sample()), ignore]))[:24]
+    return f"{case.content} {ignore}"
 
 
 def _is_in_body(case: Case, ignore: int | None) -> bool:

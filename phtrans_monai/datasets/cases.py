@@ -1,30 +1,31 @@
 """What a data set consists of, and how its files are found and named."""
 
-import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
 
 from ..base.errors import UserError
-from ..base.progress import listing
-from ..images.dicom import is_dicom, is_series
-from ..images.files import is_picture, is_scan, read_grid, read_image, split_ending
+from ..images.files import is_picture, read_image, split_ending
 from ..images.geometry import Grid, Volume
 from ..images.masks import Mask, read_masks
 from .facts import Facts, digest_of, measure
 from .patients import patient_in
+from .trees import Tree
 
 Role = Literal["train", "validation", "test", "unused"]
 
+SIDES: tuple[Role, ...] = ("train", "validation", "test")
 CHANNEL = re.compile(r"_\d{4}$")
-LABEL_ENDING = re.compile(r"[._-](gt|seg|segmentation|mask|labels?)$", re.IGNORECASE)
+LABEL_ENDING = "[._-](?:gt|seg|segmentation|mask|labels?)"
+LABEL_ENDINGS = re.compile(f"({LABEL_ENDING})+$", re.IGNORECASE)
 BCV_START = re.compile(r"^(img|label)(?=\d+$)")
+MOST_FOLDERS = 5  # in the name of a prediction
 
 
 @dataclass(frozen=True)
@@ -86,99 +87,74 @@ class DataSet:
     regions: list[list[int]] | None = None
     ignore: int | None = None  # the label value of voxels that nobody labelled
     faults: Sequence[str] = ()  # of the layout, such as a file without its partner
+    notes: Sequence[str] = ()  # on the layout, which the checks pass on
+    setting: Mapping[str, Any] = field(default_factory=dict)  # what a bundle's `layout` must keep, to read it alike
     licence: str = ""
     reference: str = ""
 
     def having(self, *roles: Role) -> list[Case]:
+        """Return the cases on the given sides of the split."""
         return [case for case in self.cases if case.role in roles]
 
     def digest(self) -> str:
         """Tell one set of training cases from another by their content, whatever their files are called."""
         return digest_of(sorted(case.content for case in self.having("train")))
 
-    def names_digest(self) -> str:
-        """Return the digest that records of format 1 hold, which goes by names and shapes."""
-        cases = sorted(self.having("train"), key=lambda case: case.id)
-        facts = [case.id for case in cases], [read_grid(case.images[0]).shape for case in cases[:5]]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    def by_name(self) -> dict[str, Case]:
+        """Map each case's id to it, and each other name that `case_id` may find on a prediction for it alone.
+
+        A prediction is named after its scan, with the folders that tell that from its namesakes.
+        """
+        others = defaultdict(set)
+        for case in self.cases:
+            for image in case.images[:1]:
+                for name, depth in product({case_id(image), CHANNEL.sub("", case_id(image))}, range(MOST_FOLDERS)):
+                    others["_".join([*image.parent.parts[len(image.parent.parts) - depth :], name])].add(case)
+        return {name: same.pop() for name, same in others.items() if len(same) == 1} | {c.id: c for c in self.cases}
 
     def held_out(self) -> list[Case]:
-        """The test cases or, failing those, the validation cases."""
+        """Return the test cases or, failing those, the validation cases."""
         if cases := self.having("test") or self.having("validation"):
             return cases
         raise UserError("The data set has neither test nor validation cases, so there is nothing to score.")
 
 
 def named(values: Iterable[int], names: Mapping[int, str]) -> dict[int, str]:
-    """Label values in order, each with its name or, failing that, its number."""
+    """Return label values in order, each with its name or, failing that, its number."""
     return {value: names.get(value, f"label {value}") for value in sorted(values)}
 
 
 def case_id(path: Path) -> str:
-    """The part of a name that an image and its label share: 0001 for img0001 and label0001, x for x and x_gt."""
+    """Return what the names of an image and its label share: 0001 for img0001 and label0001, x for x and x_gt."""
     if path.is_dir() and is_picture(path):  # the masks of one picture
         return path.parent.name
-    return BCV_START.sub("", LABEL_ENDING.sub("", normalize("NFC", split_ending(path)[0])))
+    return plain_name(split_ending(path)[0])
 
 
-def image_files(folder: Path, pattern: str = "*") -> list[Path]:
-    """The images that match `pattern`, without the hidden files that archives and editors leave.
+def plain_name(name: str) -> str:
+    """Return a file's name without the words that mark it as an image or as a label."""
+    return BCV_START.sub("", LABEL_ENDINGS.sub("", normalize("NFC", name)))
 
-    The slices of a DICOM series are given as their folder, which may be `folder` itself. Pictures that lie among
-    volumes are screenshots and the like, and are left out.
-    """
-    found = [
-        path
-        for path in folder.glob(pattern)
-        if not path.stem.endswith("_superpixels")  # they come with ISIC's pictures
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-        and is_scan(path)
-    ]
-    series = set(filter(is_series, {path.parent for path in found if is_dicom(path)}))
-    files = sorted({path.parent if path.parent in series and is_dicom(path) else path for path in found})
+
+def image_files(folder: Path) -> list[Path]:
+    """List the images in a folder itself, with each DICOM series in it. Pictures among volumes are left out."""
+    files = [file.path for file in Tree(folder, depth=1).files if file.path == folder or "/" not in file.name]
     return [path for path in files if not is_picture(path)] or files
 
 
 def by_case(paths: Iterable[Path]) -> dict[str, Path]:
-    first, faults = _by_case(paths)
-    if faults:
+    """Map each file's case to that file. Two files of one case are an error."""
+    cases = [Case(case_id(path), (), path) for path in paths]
+    if faults := repeated_cases(cases):
         raise UserError("\n".join(faults))
-    return first
+    return {case.id: case.label for case in cases}
 
 
-def pair(images: Iterable[Path], labels: Iterable[Path], role: Role = "train") -> DataSet:
-    """The cases that have both an image and a label, and a fault for every other file."""
-    (image_of, faults), (label_of, more) = _by_case(images), _by_case(labels)
-    channels = defaultdict(list)
-    for name, path in image_of.items():
-        channels[name if name in label_of else CHANNEL.sub("", name)].append(path)
-    alone = {
-        "An image without a label": [path for name in channels if name not in label_of for path in channels[name]],
-        "A label without an image": [path for name, path in label_of.items() if name not in channels],
-    }
-    more += [f"{kind}: {path}. Add its partner, or move it away." for kind, paths in alone.items() for path in paths]
-    cases = [Case(name, tuple(channels[name]), label, role) for name, label in label_of.items() if name in channels]
-    more += [
-        f"The images of {case.label} are {listing(case.images)}. Number channels _0000, _0001, … without gaps."
+def repeated_cases(cases: Iterable[Case]) -> list[str]:
+    """Return a fault for each case that has the id of an earlier one."""
+    first: dict[str, Case] = {}
+    return [
+        f"{first[case.id].label} and {case.label} are the same case, '{case.id}'. Rename or remove one."
         for case in cases
-        if list(map(case_id, case.images)) not in ([case.id], [f"{case.id}_{n:04}" for n in range(len(case.images))])
+        if first.setdefault(case.id, case) is not case
     ]
-    return DataSet("", cases, faults=faults + more)
-
-
-def joined(layout: str, parts: Sequence[DataSet], **description: Any) -> DataSet:
-    """The parts as one data set, in which no case may come twice."""
-    cases = [case for part in parts for case in part.cases]
-    faults = [fault for part in parts for fault in part.faults] + _by_case(case.label for case in cases)[1]
-    return DataSet(layout, cases, faults=list(dict.fromkeys(faults)), **description)
-
-
-def _by_case(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
-    """The first file of each case, and a fault for each further one."""
-    first: dict[str, Path] = {}
-    faults = []
-    for path in paths:
-        if (name := case_id(path)) in first:
-            faults.append(f"{first[name]} and {path} are the same case, '{name}'. Rename or remove one.")
-        first.setdefault(name, path)
-    return first, faults

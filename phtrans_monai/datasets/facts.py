@@ -13,7 +13,7 @@ import numpy as np
 from ..base.errors import UserError
 from ..base.files import read_json, write_json
 from ..base.progress import in_parallel
-from ..images.files import is_picture, read_image, read_labels, read_names, source_files
+from ..images.files import is_picture, read_image, read_labels, read_names, read_notes, source_files
 from ..images.geometry import Volume, label_values
 from ..images.intensity import percentiles
 from ..images.pieces import count_labels
@@ -21,7 +21,7 @@ from ..images.pieces import count_labels
 if TYPE_CHECKING:
     from .cases import Case
 
-STORE = "checks-3.json"  # raise the number when `Facts` or a reader's result changes
+STORE = "checks-4.json"  # raise the number when `Facts` or a reader's result changes
 MANY_VALUES = 32  # from here on, a label map is examined for what else it may be
 SPECK = 4  # pixels
 SCATTERED = 16  # pieces for each value; anatomy has about one
@@ -48,6 +48,7 @@ class Facts:
     surround: int = 0  # the label value in every corner, if it is one
     names: dict[str, int] = field(default_factory=dict)  # the values of what the label file itself names
     resembles: str = ""  # "image" or "instances", for a label map that looks like either
+    notes: list[tuple[int, str]] = field(default_factory=list)  # on headers, by file: the images, and then the label
 
 
 def digest_of(value: Any) -> str:
@@ -73,10 +74,14 @@ def measure(case: "Case") -> Facts:
     try:
         image = read_image(case.images)
         _measure_image(facts, image, has_spacing=not is_picture(case.images[0]))
+        facts.notes = [(index, note) for index, path in enumerate(case.images) for note in read_notes(path)]
     except UserError as error:
         facts.errors.append(str(error))
     try:
+        if image is None and (case.masks or case.label.is_dir()):  # only a scan's grid makes these one map
+            return facts
         _measure_labels(facts, case.read_labels(image.grid) if image else read_labels(case.label))
+        facts.notes += [(-1, note) for note in read_notes(case.label, image.grid if image else None)]
         facts.names = {} if case.masks else {name: value for value, name in read_names(case.label).items()}
     except UserError as error:
         facts.errors.append(str(error))

@@ -14,7 +14,7 @@ from ..images.intensity import AIR as AIR
 from ..images.intensity import NOT_CT, Percentiles, Units, judge_units, mixes_units
 from .cases import Case, DataSet
 from .facts import Facts
-from .layouts import SYNAPSE
+from .known import SYNAPSE
 
 Measured = Sequence[tuple[Case, Facts]]
 
@@ -37,8 +37,10 @@ class Finding:
 def findings(dataset: DataSet, measured: Measured) -> list[Finding]:
     faults = [*dataset.faults, *(error for _, facts in measured for error in facts.errors)]
     sound = [(case, facts) for case, facts in measured if not facts.errors]
-    rules = (_kinds, _labels, _conventions, _names, _copies, _intensities, _spacings) if sound else ()
-    return [*map(Finding, dict.fromkeys(faults)), *(finding for rule in rules for finding in rule(dataset, sound))]
+    rules = (_kinds, _labels, _conventions, _names, _copies, _intensities, _spacings, _headers) if sound else ()
+    notes = [Finding(note, blocks=False) for note in dataset.notes]
+    found = [finding for rule in rules for finding in rule(dataset, sound)]
+    return [*notes, *map(Finding, dict.fromkeys(faults)), *found]
 
 
 def _about(subjects: Sequence[object], text: str, blocks: bool = False) -> list[Finding]:
@@ -120,6 +122,7 @@ def _names(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
     meanings: list[dict] = [*by_value.values(), *by_name.values()]
     clashes = [text for texts in meanings if len(texts) > 1 for text in texts.values()]
     text = "Label files disagree on what a value means. Give each structure one name and one value in all of them."
+    text += " Or say which names make each class, as in `--class liver=liver,Leber`."
     yield from _about(list(dict.fromkeys(clashes)), text, blocks=True)
 
 
@@ -186,3 +189,13 @@ def _spacings(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
         yield from _about(
             far, f"These spacings are far from the usual {format_shape(usual)} mm. Check their headers' units."
         )
+
+
+def _headers(dataset: DataSet, measured: Measured) -> Iterator[Finding]:
+    """Pass on what the readers have noted, once for all the files that it concerns."""
+    files = defaultdict(list)
+    for case, facts in measured:
+        for index, note in facts.notes:
+            files[note].append([*case.images, case.label][index])
+    for note, paths in files.items():
+        yield Finding(note, paths, blocks=False)

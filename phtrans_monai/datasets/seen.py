@@ -51,7 +51,3 @@ def _image_hashes(case: Case) -> set[str]:
 
 def _hash(name: str) -> str:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
-
-
-def name_hash(case: Case) -> str:
-    return _hash(case.id)

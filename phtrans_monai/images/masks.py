@@ -6,27 +6,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import dicom
 from .files import read_labels_on
-from .geometry import Grid, Volume
+from .geometry import Grid, Volume, bounding_box
 
 
 class Mask(NamedTuple):
     """One file's share of a label map.
 
-    `values` is the value that all its foreground takes, or pairs of a value in the file and the value that it takes.
-    Values that no pair names become background. With None, the file's values stay as they are.
+    `values` is the value that all its foreground takes, or pairs of a value or segment name in the file and the value
+    that it takes. What no pair names becomes background. With None, the file's values stay as they are.
     """
 
     path: Path
-    values: int | tuple[tuple[int, int], ...] | None = None
+    values: int | tuple[tuple[int | str, int], ...] | None = None
 
 
 def read_masks(masks: Sequence[Mask], grid: Grid, scan: Path) -> Volume:
-    """Read the label map of `scan` on its `grid`. Where masks overlap, the higher value covers the lower."""
-    merged = np.zeros((1, *grid.shape), np.uint8) if not masks else _read_mask(masks[0], grid, scan)
-    for mask in masks[1:]:
-        merged = np.maximum(merged, _read_mask(mask, grid, scan))
-    return Volume(merged, grid.affine)
+    """Read the label map of `scan` on its `grid`. Where masks overlap, the smaller one covers the larger."""
+    if len(masks) == 1:
+        return Volume(_read_mask(masks[0], grid, scan), grid.affine)
+    if masks and all(dicom.is_segmentation(mask.path) for mask in masks) and (names := _names(masks[0])):
+        return dicom.read_labels_on([mask.path for mask in masks], grid, scan, names)
+    parts = []
+    for mask in masks:  # only the box of each is kept, since there may be a hundred
+        data = _read_mask(mask, grid, scan)[0]
+        parts.append((box := bounding_box(data), data[box].copy("K")))
+    merged = np.zeros(grid.shape, np.result_type(np.uint8, *(part.dtype for _, part in parts)), order="F")
+    for box, part in sorted(parts, key=lambda boxed: -np.count_nonzero(boxed[1])):
+        np.copyto(merged[box], part, where=part > 0)
+    return Volume(merged[None], grid.affine)
 
 
 def read_sample_labels(sample: Mapping[str, Any], grid: Grid, scan: Path) -> Volume:
@@ -35,9 +44,15 @@ def read_sample_labels(sample: Mapping[str, Any], grid: Grid, scan: Path) -> Vol
     return read_masks([Mask(Path(path), values) for path, values in masks], grid, scan)
 
 
+def _names(mask: Mask) -> dict[str, int]:
+    pairs = () if mask.values is None or isinstance(mask.values, int) else mask.values
+    return {name: value for name, value in pairs if isinstance(name, str)}
+
+
 def _read_mask(mask: Mask, grid: Grid, scan: Path) -> np.ndarray:
-    data = read_labels_on(mask.path, grid, scan).data
-    if mask.values is None:
+    names = _names(mask)
+    data = read_labels_on(mask.path, grid, scan, names or None).data
+    if mask.values is None or names:
         return data
     if isinstance(mask.values, int):
         return np.multiply(data > 0, mask.values, dtype=np.min_scalar_type(mask.values))

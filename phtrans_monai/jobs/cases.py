@@ -4,14 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from monai.utils import ensure_tuple
-
-from ..base.configs import has_id, look_up
+from ..base.configs import copied, has_id, look_up
 from ..base.errors import UserError
-from ..datasets.cases import Case, DataSet, Role
+from ..datasets.cases import DataSet, Role
 from ..datasets.checks import validate_dataset
+from ..datasets.lists import from_lists
 from ..datasets.splits import split_as_asked
-from ..images.files import split_ending
 from ..models.migrations import NAMES_DIGEST, split_of_format_1
 from ..models.record import Record
 from ..settings.request import Request
@@ -32,10 +30,9 @@ def load_cases(request: Request) -> DataSet:
         return value("cases")
     if "train" in lists and not lists["train"]:
         raise UserError("`train#dataset#data` is empty. Label some scans first.")
-    cases = [_case(sample, role) for role, samples in lists.items() for sample in samples]
-    dataset = DataSet("list", cases)
+    dataset = from_lists({role: _paths_restored(samples) for role, samples in lists.items()})
     if "train" not in lists:
-        dataset = replace(others := value("cases"), cases=[*others.having("train", "test"), *cases])
+        dataset = replace(others := value("cases"), cases=[*others.having("train", "test"), *dataset.cases])
     return split_as_asked(dataset, 0 if "validation" in lists else value("val_fraction"), patients=value("patients"))
 
 
@@ -70,8 +67,6 @@ def _share_of_cases(role: Role) -> str:
     return f"$[case.as_sample() for case in @cases.having('{role}')]"
 
 
-def _case(sample: Any, role: Role) -> Case:
-    if not (isinstance(sample, dict) and sample.get("image") and sample.get("label")):
-        raise UserError(f'The list of cases holds {sample!r}, but each entry must be {{"image": PATH, "label": PATH}}.')
-    *images, label = (Path(str(p).replace("::", "#")) for p in (*ensure_tuple(sample["image"]), sample["label"]))
-    return Case(str(images[0].with_name(split_ending(images[0])[0])), tuple(images), label, role)
+def _paths_restored(samples: Any) -> Any:
+    """MONAI turns each # in a config's text into ::, in paths too."""
+    return copied(list(samples), lambda value: value.replace("::", "#") if isinstance(value, str) else value)

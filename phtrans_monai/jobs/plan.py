@@ -1,30 +1,29 @@
 """From a data set to a bundle that is planned for it."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from ..base.configs import as_text
 from ..base.errors import UserError
-from ..base.files import read_json
 from ..base.progress import say
 from ..bundle.air import remember_air
-from ..bundle.planned import PLANNED, plan_settings, recipe_settings
+from ..bundle.planned import PlanRequest, planned_settings
 from ..bundle.recipes import Settings, read_recipe
+from ..bundle.replacing import require_replaceable, writing_plan
 from ..bundle.writer import write_bundle
 from ..datasets.cases import DataSet, named
-from ..datasets.checks import validate_dataset
-from ..datasets.splits import VAL_FRACTION, load_split
+from ..datasets.checks import validate_dataset, with_facts
+from ..datasets.layout import Classes, Layout, LayoutSetting, given_layout
+from ..datasets.layouts import read_dataset, remembered_layout
+from ..datasets.splits import VAL_FRACTION, SplitRequest, split_as_asked, write_split
 from ..datasets.tables import is_table
 from ..images.files import LARGEST_LABEL
-from ..images.geometry import format_shape
 from ..inference.runtime import choose_device
-from ..networks import SWIN_TINY
 from ..planning.fingerprint import Fingerprint, fingerprint
-from ..planning.planner import dimensions_of, make_plan, sizes_of
-
-MINUTES = {"cpu": 30, "cuda": 240}
+from .grow import Parent
 
 
 def plan(
@@ -32,91 +31,151 @@ def plan(
     output: str | Path,
     network: str | None = None,
     dims: int | None = None,
+    *,
     minutes: float | None = None,
     device: str = "auto",
     pretrained: bool = True,
     recipe: str | None = None,
+    from_bundle: str | Path | None = None,
+    images: str | None = None,
+    labels: str | None = None,
+    series: Sequence[str] | None = None,
+    channels: Sequence[str] | None = None,
+    classes: Classes | None = None,
     test_fraction: float | None = None,
     split_file: str | Path | None = None,
     patients: str | Path | None = None,
     ignore_label: int | None = None,
 ) -> Path:
-    """Write a bundle for the labelled scans in `data`: sized for `minutes` of training on `device`, or by `recipe`."""
-    folder, chosen, paper = Path(output), choose_device(device), read_recipe(recipe) if recipe else {}
-    if recipe and (network or dims):
-        raise UserError(f"The recipe {recipe} fixes the network. Leave out `network` and `dims`, or the recipe.")
-    if minutes is not None and not 0 < minutes < np.inf:
-        raise UserError(f"`minutes` is {minutes}, but must be a number above 0.")
-    if test_fraction is not None and not 0 <= test_fraction < 1:
-        raise UserError(f"`test_fraction` is {test_fraction}, but must be from 0 to below 1.")
-    if test_fraction and split_file:
-        raise UserError(f"{split_file} fixes the split, so leave out `test_fraction`, and list any test cases there.")
-    network = network or "phtrans"
-    sizes_of(network, dims or max(dimensions_of(network)))
-    _check_output(folder)
+    """Check and measure a data set, and write a bundle that suits it and this machine.
 
-    fractions = {"val_fraction": VAL_FRACTION, "test_fraction": paper.get("test_fraction", 0)}
-    asked: Settings = {} if test_fraction is None else {"test_fraction": test_fraction}
-    dataset = _ignoring(load_split(data, **fractions | asked, split_file=split_file, patients=patients), ignore_label)
-    validate_dataset(dataset, folder / "cache")
-    cases = dataset.having("train", "validation")
-    prints = fingerprint(cases, dataset.modalities, dataset.ignore)
-    remember_air(cases, prints, dataset.ignore, folder / "cache")
-    asked |= {"split_file": _place(split_file)} if split_file else {}
-    asked |= {"patients": _place(patients) if is_table(patients) else as_text(str(patients))} if patients else {}
-    asked |= {"ignore_label": dataset.ignore} if dataset.ignore else {}
-    facts = {"dataset_dir": _place(data), **fractions, **asked, **_labels(dataset, prints)}
-    if recipe:
-        settings = recipe_settings(paper, facts, prints) | asked
-        settings |= {"minutes": minutes, "epochs": None} if minutes else {}
-        say(f"Applied the recipe {recipe} to {len(facts['labels'])} label(s).")
+    Args:
+        data: A folder of labelled scans, a CSV table or a Decathlon datalist.
+        output: The new bundle's folder. It may hold an earlier plan that was neither edited nor trained.
+        network: A network's name, or your own `module.Class`. The default is PHTrans.
+        dims: 3, or 2 to work slice by slice. The default is 3, where the network and the data have them.
+        minutes: The training time to size the network and patch for: by default 30 on a CPU, and 240 on a GPU.
+        device: The device that training will run on.
+        pretrained: Whether a network that has ImageNet weights starts from them.
+        recipe: The name of a shipped bundle, whose network, patch and training are taken instead of planned.
+        from_bundle: A trained bundle to grow. The new one keeps its network, spacing, normalisation, labels and test
+            patients, and starts from its weights.
+        images: A pattern for the scans, such as "{case}/ct.nii.gz". By default it is worked out.
+        labels: A pattern for the labels, such as "{case}/segmentations/{label}.nii.gz".
+        series: In a DICOM tree, a modality or words of a series description for each channel.
+        channels: The names of the channels to use, in order.
+        classes: The labels to learn, as ["liver", "kidney=kidney_left,kidney_right"] or as {"kidney": [2, 3]}.
+            All others become background.
+        test_fraction: The share of the patients to keep for testing, if the data set has no test cases.
+        split_file: A split of your own, or nnU-Net's `splits_final.json`.
+        patients: A regular expression or a CSV table that tells each case's patient.
+        ignore_label: The label value of voxels that nobody labelled.
+
+    Returns:
+        The bundle's folder. Its `split.csv` lists which cases are held out.
+    """
+    folder, parent = Path(output), Parent.load(from_bundle) if from_bundle else None
+    request = PlanRequest(
+        device=choose_device(device), network=network, dims=dims, minutes=minutes, recipe=recipe, pretrained=pretrained
+    )
+    if parent and (network or dims or recipe):
+        raise UserError(f"{from_bundle} fixes the network. Leave out `network`, `dims` and `recipe`, or that bundle.")
+    split = SplitRequest(test_fraction=test_fraction, split_file=split_file, patients=patients)
+    layout = given_layout(images=images, labels=labels, series=series, channels=channels, classes=classes)
+    require_replaceable(folder)
+    if parent:
+        _grow(Path(data), folder, parent, request, split, layout, ignore_label)
     else:
-        flat = all(case.shape[0] == 1 for case in prints.cases)
-        if prints.pictures and dims == 3:
-            raise UserError(f"{data} holds pictures, so `dims` must be 2.")
-        dims, minutes = dims or (2 if flat else max(dimensions_of(network))), minutes or MINUTES[chosen.type]
-        result = make_plan(prints, network, dims, minutes, chosen)
-        settings = plan_settings(result, facts | {"minutes": minutes}, prints)
-        if network == "pdau_net" and not result.crop:
-            say("The labels are not one small object in a picture, so the crop and the polar form are left out.")
-        scale = f"at a spacing of {format_shape(result.spacing)}" if result.spacing else "of whole pictures"
-        say(
-            f"Planned a {dims}D {result.network.__name__} for {minutes:g} min on {chosen}: {len(facts['labels'])} "
-            f"label(s), batches of {result.batch}, patches of {format_shape(result.patch)} "
-            f"{f'from crops of {result.crop} pixels' if result.crop else scale}."
-        )
-    write_bundle(folder, settings if pretrained else settings | {"pretrained": None})
-    if pretrained and settings.get("pretrained"):
-        say(f"Training will download {SWIN_TINY} from Hugging Face. `--no-pretrained` starts from scratch instead.")
+        _plan_anew(Path(data), folder, request, split, layout, ignore_label)
     return folder
 
 
-def _check_output(folder: Path) -> None:
-    if any(folder.glob("models/**/*.pt")):
-        raise UserError(f"{folder} holds a trained model. Choose another output folder.")
-    metadata = folder / "configs" / "metadata.json"
-    used = any(path.name != "cache" for path in folder.glob("*"))  # a plan that was refused leaves its checks there
-    if used and not (metadata.is_file() and read_json(metadata).get("name") == PLANNED["name"]):
-        raise UserError(f"{folder} is neither empty nor an earlier plan. Choose another output folder.")
+def _plan_anew(
+    data: Path, folder: Path, request: PlanRequest, split: SplitRequest, layout: LayoutSetting, ignore: int | None
+) -> None:
+    dataset, asked = _read(data, layout, ignore)
+    asked |= _split_settings(split)
+    usual = read_recipe(request.recipe).get("test_fraction", 0) if request.recipe else 0
+    facts = {"val_fraction": VAL_FRACTION, "test_fraction": usual} | asked
+    dataset = split_as_asked(dataset, VAL_FRACTION, None, facts["test_fraction"], split.split_file, split.patients)
+    dataset, measured = _measure(dataset, folder / "cache")
+    settings, lines = planned_settings(request, measured, facts | _label_settings(dataset, measured))
+    with writing_plan(folder):
+        write_bundle(folder, settings | asked)
+        say("\n".join([*lines, write_split(dataset, folder, split.split_file)]))
+
+
+def _grow(
+    data: Path,
+    folder: Path,
+    parent: Parent,
+    request: PlanRequest,
+    split: SplitRequest,
+    layout: LayoutSetting,
+    ignore: int | None,
+) -> None:
+    dataset, asked = _read(data, parent.layout(layout), ignore or parent.config["ignore_label"])
+    dataset = parent.with_labels(dataset, are_chosen=bool(Layout.of(layout).classes))
+    split = replace(split, patients=split.patients or parent.patients_for(dataset))
+    dataset, measured = _measure(parent.split(with_facts(dataset, folder / "cache"), split), folder / "cache")
+    facts = asked | _split_settings(split) | _label_settings(dataset, measured)
+    settings, lines = parent.settings(request, measured, facts)
+    with writing_plan(folder):
+        parent.write(folder, settings)
+        say("\n".join([*lines, write_split(dataset, folder)]))
+
+
+def _read(data: Path, layout: LayoutSetting, ignore: int | None) -> tuple[DataSet, Settings]:
+    """Read the data set, and return it with the settings by which training will read it alike."""
+    if ignore is not None and not 0 < ignore <= LARGEST_LABEL:
+        raise UserError(f"`ignore_label` is {ignore}, but must be from 1 to {LARGEST_LABEL}.")
+    layout = {**layout, "ignore": ignore} if layout and ignore else layout
+    dataset = _ignoring(read_dataset(data, layout=layout), ignore)
+    settings = {"dataset_dir": _place(data), "layout": _as_data(remembered_layout(dataset, layout))}
+    return dataset, settings | ({"ignore_label": dataset.ignore} if dataset.ignore else {})
+
+
+def _ignoring(dataset: DataSet, value: int | None) -> DataSet:
+    if value is None or value == dataset.ignore:
+        return dataset
+    if dataset.ignore or dataset.regions:
+        raise UserError(
+            f"`ignore_label` is {value}, but where dataset.json has regions or an ignore label, give it there alone."
+        )
+    names = {other: name for other, name in dataset.label_names.items() if other != value}
+    return replace(dataset, ignore=value, label_names=names)
+
+
+def _measure(dataset: DataSet, cache: Path) -> tuple[DataSet, Fingerprint]:
+    """Check all cases, and measure those that are not for testing."""
+    dataset = validate_dataset(dataset, cache)
+    cases = dataset.having("train", "validation")
+    measured = fingerprint(cases, dataset.modalities, dataset.ignore)
+    remember_air(cases, measured, dataset.ignore, cache)
+    return dataset, measured
+
+
+def _split_settings(split: SplitRequest) -> Settings:
+    settings: Settings = {} if split.test_fraction is None else {"test_fraction": split.test_fraction}
+    if split.split_file:
+        settings["split_file"] = _place(split.split_file)
+    if split.patients:
+        settings["patients"] = _place(split.patients) if is_table(split.patients) else as_text(str(split.patients))
+    return settings
+
+
+def _label_settings(dataset: DataSet, measured: Fingerprint) -> Settings:
+    if dataset.regions:
+        return {"labels": dataset.label_names, "regions": dataset.regions}
+    return {"labels": named(measured.values, dataset.label_names)}
 
 
 def _place(path: str | Path) -> str:
     return as_text(str(Path(path).resolve()))
 
 
-def _ignoring(dataset: DataSet, value: int | None) -> DataSet:
-    if value is None or value == dataset.ignore:
-        return dataset
-    if dataset.ignore or dataset.regions or not 0 < value <= LARGEST_LABEL:
-        raise UserError(
-            f"`ignore_label` is {value}, but must be from 1 to {LARGEST_LABEL}. Where dataset.json has regions or an "
-            "ignore label, give it there alone."
-        )
-    names = {other: name for other, name in dataset.label_names.items() if other != value}
-    return replace(dataset, ignore=value, label_names=names)
-
-
-def _labels(dataset: DataSet, prints: Fingerprint) -> Settings:
-    if dataset.regions:
-        return {"labels": dataset.label_names, "regions": dataset.regions}
-    return {"labels": named(prints.values, dataset.label_names)}
+def _as_data(value: Any) -> Any:
+    """Return a config value that comes out as `value`, though MONAI would act on some signs in its text or keys."""
+    if re.search(r"[$@%#]|::|_target_|_disabled_", text := repr(value)):
+        return "$" + text.replace("@", r"\x40").replace("#", r"\x23").replace("::", r":\x3a")
+    return value

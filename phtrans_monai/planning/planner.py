@@ -76,14 +76,6 @@ class Plan:
                 ) from error
 
 
-def sizes_of(network: str, dims: int) -> list[Size]:
-    return find_architecture(network).sizes_in(dims)
-
-
-def dimensions_of(network: str) -> list[int]:
-    return list(find_architecture(network).sizes)
-
-
 def make_plan(fingerprint: Fingerprint, network: str, dims: int, minutes: float, device: torch.device) -> Plan:
     """Plan the largest size of a network that the time allows and that fits in memory, or else the smallest.
 

@@ -95,19 +95,32 @@ def test_instance_masks_are_named_as_such(shared, tmp_path):
         validate_dataset(read_dataset(tmp_path))
 
 
-def test_segments_that_were_drawn_in_another_order_are_refused(tmp_path, save):
+def test_segments_that_were_drawn_in_another_order_are_numbered_by_name(tmp_path, save):
+    drawn = np.uint8(NOISE // 70)
     for case, names in (("a", {1: "liver", 2: "spleen"}), ("b", {1: "Spleen", 2: "Liver"})):
+        write_segmentation(
+            tmp_path / f"{case}.seg.nrrd", drawn, save(tmp_path / f"{case}.nii", NOISE + ord(case)), names
+        )
+    dataset = validate_dataset(read_dataset(tmp_path))
+    assert dataset.label_names == {1: "liver", 2: "spleen"}
+    a, b = (case.read()[1].data[0] for case in dataset.cases)
+    assert (a == drawn).all() and (b == np.array([0, 2, 1])[drawn]).all()
+
+
+def test_two_names_for_one_value_are_refused_until_the_user_merges_them(tmp_path, save):
+    for case, name in (("a", "liver"), ("b", "Leber")):
         scan = save(tmp_path / f"{case}.nii", NOISE + ord(case))
-        write_segmentation(tmp_path / f"{case}.seg.nrrd", np.uint8(NOISE // 70), scan, names)
-    with pytest.raises(UserError, match=r"(?s)disagree.*'liver' is 1 in .*'Liver' is 2 in"):
+        write_segmentation(tmp_path / f"{case}.seg.nrrd", np.uint8(NOISE > 99), scan, {1: name})
+    with pytest.raises(UserError, match=r"(?s)disagree.*--class.*'liver' is 1 in .*'Leber' is 1 in"):
         validate_dataset(read_dataset(tmp_path))
+    merged = validate_dataset(read_dataset(tmp_path, layout={"classes": {"liver": ["liver", "Leber"]}}))
+    assert [case.facts.volumes for case in merged.cases] == [{1: (NOISE > 99).sum()}] * 2
 
 
-def test_segments_must_agree_with_dataset_json(tmp_path, save):
+def test_segments_take_their_values_from_dataset_json(tmp_path, save):
     write_segmentation(tmp_path / "a.seg.nrrd", np.uint8(NOISE > 99), save(tmp_path / "a.nii", NOISE), {1: "Spleen"})
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1, "spleen": 2}}))
-    with pytest.raises(UserError, match=r"(?s)'Spleen' is 1 in .*'spleen' is 2 in dataset\.json"):
-        validate_dataset(read_dataset(tmp_path))
+    assert (read_dataset(tmp_path).cases[0].read()[1].data[0] == 2 * (NOISE > 99)).all()
 
 
 def test_masks_of_1_and_of_255_are_not_taken_for_two_classes_and_inverted_ones_are_noted(tmp_path, save, capsys):
