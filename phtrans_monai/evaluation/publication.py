@@ -17,6 +17,7 @@ from .summary import Scores, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 SHOWN = ("dice", "hd95")
 MARKERS = "osD^vPX"  # so that runs stay apart in black and white
@@ -81,7 +82,7 @@ def p_value(estimate: Scores) -> str:
     return "–" if estimate["p"] is None else "<0.001" if estimate["p"] < 0.001 else f"{estimate['p']:.3f}"
 
 
-def _plot(panel: "Axes", part: Summary, key: str, run: int, runs: int) -> object:
+def _plot(panel: "Axes", part: Summary, key: str, run: int, runs: int) -> "Line2D":
     """Draw one run's estimates of Dice with their intervals, a row for each label and a last for their mean."""
     estimates = [scores["dice"] for scores in (*part["labels"].values(), part["mean"])]
     value, low, high = (

@@ -78,7 +78,7 @@ def cardiac_function(diastole: Frame, systole: Frame) -> dict[str, float | None]
 
 def write_cardiac_function(path: Path, frames: Sequence[Frame]) -> int:
     """Write a CSV table with a row for each heart among `frames`, if there is any, and return their number."""
-    rows = []
+    rows: list[dict[str, object]] = []
     for heart, (diastole, systole) in sorted(find_phases(frames).items()):
         function = cardiac_function(diastole, systole)
         indices = {INDICES[key]: value and round(value, 2) for key, value in function.items()}

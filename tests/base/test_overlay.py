@@ -7,8 +7,9 @@ from scipy.spatial.distance import pdist
 from skimage.color import rgb2xyz, xyz2lab
 from skimage.color.colorconv import rgb_from_xyz, xyz_from_rgb
 
+from phtrans_monai.base.canvas import LINE
 from phtrans_monai.base.colours import COLOURS
-from phtrans_monai.base.overlay import ERRORS, LINE, PANEL, draw_overlay
+from phtrans_monai.base.overlay import ERRORS, PANEL, draw_overlay
 from phtrans_monai.base.painting import intensity_window
 from phtrans_monai.base.views import choose_views
 from phtrans_monai.images.drawing import draw_labels
