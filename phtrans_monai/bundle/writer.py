@@ -49,7 +49,7 @@ def write_bundle(folder: Path, settings: Settings) -> None:
     }
     write_configs(folder, configs)
     write_licence(folder)
-    write_text(folder / ".gitignore", "/cache/\n/eval/\n/logs/\n/models/\n")  # patient data and weights
+    write_text(folder / ".gitignore", "/cache/\n/eval/\n/logs/\n/models/\n/split.csv\n/.plan.json\n")
     write_text(folder / "docs" / "README.md", render("README.md", about=about, train=train, labels=labels))
 
 

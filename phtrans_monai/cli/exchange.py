@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 
 import phtrans_monai as api
 
+from .data import Images, Labels
 from .options import Bundle, Fold, Output
 
 commands = Typer()
@@ -30,6 +31,8 @@ def import_weights(
     file: Annotated[Path, Argument(help="A checkpoint from the authors' PHTrans or Swin-Unet code.")],
     bundle: Bundle,
     data: Annotated[Path | None, Option(help="The data it was trained on, for CT statistics.")] = None,
+    images: Images = None,
+    labels: Labels = None,
 ) -> None:
     """Convert a checkpoint into a bundle's weights, without running any code in it."""
-    api.import_weights(file, bundle, data)
+    api.import_weights(file, bundle, data, images=images, labels=labels)

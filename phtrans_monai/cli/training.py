@@ -8,6 +8,7 @@ from typer import Option, Typer
 
 import phtrans_monai as api
 
+from .data import Images, Labels, Series
 from .options import (
     Bundle,
     Device,
@@ -15,6 +16,7 @@ from .options import (
     OtherData,
     Output,
     Settings,
+    layout_flags,
     parse_settings,
 )
 
@@ -34,6 +36,9 @@ def train(
     epochs: Annotated[int | None, Option(help="A fixed length instead, which makes the run repeatable.")] = None,
     fold: Fold = None,
     data: OtherData = None,
+    images: Images = None,
+    labels: Labels = None,
+    series: Series = None,
     init_from: Annotated[Path | None, Option(help="Fine-tune the network of this trained bundle.")] = None,
     device: Device = None,
     settings: Settings = None,
@@ -41,6 +46,7 @@ def train(
     """Train a bundle, or resume its training."""
     flags = {"minutes": minutes, "epochs": epochs, "fold": fold, "init_from": init_from, "device": device}
     flags = {"started": time.time(), "dataset_dir": data, **flags}  # before the slow imports
+    flags |= layout_flags(bundle, images=images, labels=labels, series=series)
     api.train(bundle, **flags | parse_settings(settings))
 
 
@@ -50,10 +56,14 @@ def cross_validate(
     minutes: Annotated[float | None, Option(help="Training time for each fold.")] = None,
     epochs: Annotated[int | None, Option(help="A fixed length for each fold instead.")] = None,
     data: OtherData = None,
+    images: Images = None,
+    labels: Labels = None,
+    series: Series = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Instead of eval/cross_validation.")] = None,
     device: Device = None,
     settings: Settings = None,
 ) -> None:
     """Train or resume five folds, and score each case with the fold that held it out."""
     flags = {"minutes": minutes, "epochs": epochs, "dataset_dir": data, "output_dir": output, "device": device}
+    flags |= layout_flags(bundle, images=images, labels=labels, series=series)
     api.cross_validate(bundle, **flags | parse_settings(settings))

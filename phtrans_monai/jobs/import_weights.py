@@ -10,6 +10,7 @@ from ..datasets.layouts import read_dataset
 from ..models.folder import models_folder
 from ..models.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..networks import convert_authors, load_imported, read_state
+from ..settings.layout import layout_of
 from ..settings.request import Request, read_config
 from ..settings.resolve import new_record
 from ..settings.workflow import evaluator_of
@@ -18,13 +19,22 @@ from ..transforms.normalise import needs_statistics
 from .statistics import with_findings, with_statistics
 
 
-def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None = None) -> None:
+def import_weights(
+    file: str | Path,
+    bundle: str | Path,
+    data: str | Path | None = None,
+    *,
+    images: str | None = None,
+    labels: str | None = None,
+) -> None:
     """Convert a checkpoint into a bundle's `models/model.pt`, without running any code in it.
 
     Args:
         file: A checkpoint from the authors' PHTrans or Swin-Unet code.
         bundle: The bundle with the same network.
         data: The data set that it was trained on. CT statistics are measured on its training cases.
+        images: A pattern for the scans in `data`, where their layout is not recognised.
+        labels: The same for the labels.
     """
     folder, cache = models_folder(bundle), Path(bundle, "cache")
     imported = (folder / RECORD).exists() and Record.load(folder).cases is None
@@ -37,7 +47,8 @@ def import_weights(file: str | Path, bundle: str | Path, data: str | Path | None
     network = evaluator_of(request)("network_def")
     load_imported(network, state, file)
 
-    dataset = None if data is None else validate_dataset(read_dataset(Path(data)), cache)
+    layout = layout_of(bundle, images=images, labels=labels)
+    dataset = None if data is None else validate_dataset(read_dataset(Path(data), layout=layout), cache)
     if dataset:
         request = with_statistics(request, dataset)
     record = new_record(request, request.files | read_config(bundle, "inference"))

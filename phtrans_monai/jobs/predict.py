@@ -47,6 +47,7 @@ class Ensemble:
     def arguments(self) -> dict[str, Config]:
         return {
             "Restored": {"ensemble": [other.logits for other in self.others]},
+            "Stage": {"outer": self.request},
             "Predictor": {"stamp": self.stamp, "profile": self.profile},
         }
 

@@ -13,7 +13,7 @@ from ..images.geometry import Volume
 from ..models.folder import weights_digest
 from ..models.record import CHECKPOINT, RECORD, WEIGHTS, Record
 from ..settings.request import Request
-from ..settings.table import STAGE, ids_with
+from ..settings.table import MEMBER, STAGE, has_trait, ids_with
 from ..settings.workflow import evaluator_of
 from ..transforms.restore import Prediction
 from .segmenter import Segmenter
@@ -32,7 +32,7 @@ class Stage:
         share: Its share of a time budget. In a run of fixed length, every stage takes the same steps.
         device: Where it runs.
         amp: Whether it uses half precision where the hardware has it.
-        outer: The settings of the training around it. `prepare_training` fills them in.
+        outer: The settings of the job around it. The config's `initialize` fills them in.
     """
 
     bundle: str | Path
@@ -79,4 +79,6 @@ class Stage:
     @cached_property
     def _segmenter(self) -> Segmenter:
         own = {"models_dir": Path(self.models_dir), "device": self.device, "amp": self.amp}
-        return Segmenter(self.bundle, **own, keep_largest=[])
+        given = self.outer.given if self.outer else {}
+        shared = {key: value for key, value in given.items() if has_trait(key, STAGE) and has_trait(key, MEMBER)}
+        return Segmenter(self.bundle, **shared | own, keep_largest=[])

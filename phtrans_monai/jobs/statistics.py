@@ -35,5 +35,6 @@ def with_findings(record: Record, request: Request, dataset: DataSet) -> Record:
         data_terms=[*record.data_terms, terms] if terms and terms not in record.data_terms else record.data_terms,
         profile=make_profile(dataset.having("train")),
         trained_on=name_hashes(dataset.having("train"), record.trained_on),
+        held_out=name_hashes(dataset.having("test"), record.held_out),
         labels_in_body=may_crop_air(value("intensity"), labelled, value("ignore_label"), Path(value("cache_dir"))),
     )

@@ -9,8 +9,10 @@ import torch
 
 from ..base.configs import as_text, class_name
 from ..base.errors import UserError
+from ..base.label_names import match_by_name
 from ..datasets.cases import DataSet
 from ..datasets.positions import with_label_values
+from ..images.intensity import mixes_units
 from ..inference.runtime import choose_device
 from ..models.folder import models_folder, trained_record
 from ..models.record import CHECKPOINT, WEIGHTS, Record
@@ -72,6 +74,7 @@ def prepare_training() -> Record:
         request = with_statistics(request, dataset)
         record = _first_record(request, hook.folder, dataset, source)
     _validate_network(request)
+    _validate_data(request, dataset)
     record = on_rank_zero(lambda: with_findings(record, request, dataset))
     request = with_cases(resolve_learning_rate(request, record), dataset)
 
@@ -94,6 +97,25 @@ def _validate_network(request: Request) -> None:
     # Earlier stages may add channels to those of the scans.
     channels = value("network_def#in_channels") if "in_channels" in request["network_def"] else len(value("intensity"))
     validate_network(value("network_def"), [channels, *value("patch_size")], len(value("regions") or value("labels")))
+
+
+def _validate_data(request: Request, dataset: DataSet) -> None:
+    """Refuse data that are sound in themselves, but mean something else than the config takes them for."""
+    value = evaluator_of(request)
+    labels = {int(number): name for number, name in value("labels").items()}
+    for theirs, ours in match_by_name(dataset.label_names, labels).items():
+        if theirs != ours:
+            raise UserError(
+                f"'{labels[ours]}' is {theirs} in the data, but {ours} in this bundle's `labels`. Plan a bundle for "
+                "these data, with `--from` to start from a trained one."
+            )
+    for channel, rule in enumerate(value("intensity")):
+        scans = [row for case in dataset.having("train") for row in case.facts.percentiles[channel : channel + 1]]
+        if rule.get("scheme") == "ct" and mixes_units(scans) and not value("any_units"):
+            raise UserError(
+                f"This bundle takes channel {channel} for CT, but only some of the scans are in Hounsfield units; "
+                "`phtrans check` lists them. Plan a bundle for these data or, if all are CT, set `any_units`."
+            )
 
 
 def _resumed(request: Request, folder: Path, dataset: DataSet) -> tuple[Record, DataSet]:
@@ -163,4 +185,5 @@ def _first_record(request: Request, bundle: Path, dataset: DataSet, source: Reco
     record = replace(new_record(request, request.files | read_config(bundle, "inference")), cases=dataset.digest())
     if source is None:
         return record
-    return replace(record, fine_tuned=True, trained_on=source.trained_on, data_terms=source.data_terms)
+    inherited = {key: getattr(source, key) for key in ("trained_on", "held_out", "data_terms")}
+    return replace(record, fine_tuned=True, **inherited)

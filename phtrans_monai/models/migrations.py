@@ -25,12 +25,18 @@ STATE_ARGUMENTS = {
 }
 NEW_ARGUMENTS = {
     "Predictor": {"labels": "@labels", "regions": "@regions", "output_dir": "@output_dir"},
+    "load_split": {"layout": "@layout"},
+    "score_folder": {"groups": "@groups", "bundle": "@bundle_root"},
     "Remarkd": {"_target_": "phtrans_monai.RequireHounsfieldd", "_disabled_": "@any_units"},
 }
 NEW_EXTRAS = ("dicom_seg", "rtstruct")
 REWRITES = {
     "phtrans_monai.together(": "phtrans_monai.all_gather(",
     "phtrans_monai.by_first(": "phtrans_monai.on_rank_zero(",
+    "(@dataset_dir, @output_dir, len(@intensity), @extras": (
+        "(@dataset_dir, @output_dir, len(@intensity), @extras, layout=@layout"
+    ),
+    "[path for case in @held_out for path in case.images]": "@held_out",
     "@models_dir.name": "os.path.basename(@models_dir)",
     "'ensemble' if @members": "'ensemble' if @all_folds or @ensemble",
 }
@@ -50,14 +56,12 @@ def migrate_config(config: Config) -> Config:
         return copied(config)
     config = _migrated_parts(config)
     if "imports" in config:  # evaluate.json has none of its own.
-        config["imports"].append("$import os")
-        config["any_units"] = False
+        config = {"any_units": False, "layout": None} | config | {"imports": [*config["imports"], "$import os"]}
     if "extras" in config:
-        config |= dict.fromkeys(NEW_EXTRAS, False)
+        config = dict.fromkeys(NEW_EXTRAS, False) | config
         config["extras"] |= {kind: f"@{kind}" for kind in NEW_EXTRAS}
-    if class_name(config.get("scores")) == "score_folder":
+    if "scores" in config:
         config.setdefault("groups", None)
-        config["scores"] = {"groups": "@groups", "bundle": "@bundle_root"} | config["scores"]
     if "finder_bundle" in config:
         config["stages_dir"] = config.pop("finder_bundle").removesuffix(" / 'finder'")
     return {key: value for key, value in config.items() if key not in STATE_IDS}

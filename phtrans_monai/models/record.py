@@ -31,6 +31,7 @@ class Record:
         validation_dice: The mean Dice of the last validation.
         exported: Whether the weights are a copy, which training may set aside.
         profile: Statistics of the training cases, against which prediction judges its scans and masks.
+        held_out: Hashes that identify the test cases, which stay so when the model is grown.
         data_terms: The licence and reference of each data set that the weights have learnt from.
     """
 
@@ -46,6 +47,7 @@ class Record:
     validation_dice: float | None = None
     exported: bool = False
     profile: dict[str, Any] = field(default_factory=dict)
+    held_out: list[str] = field(default_factory=list)
     data_terms: list[dict[str, str]] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
