@@ -1,13 +1,15 @@
 """Finding the series on which each DICOM-SEG and RTSTRUCT was drawn."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Sequence
 from os.path import commonpath
 from pathlib import Path
 
 from ..base.progress import listing, say
 from ..images import dicom
 from ..images.dicom import Contents, Header, Series
+
+Index = dict[tuple[str, str], list[Series]]
 
 
 def match_labels(contents: Contents, preferred: Container[Series]) -> tuple[dict[Series, list[Header]], list[str]]:
@@ -50,9 +52,9 @@ def _usable(labels: Sequence[Header]) -> Sequence[Header]:
     return others or labels
 
 
-def _index(series: Sequence[Series]) -> dict[Hashable, list[Series]]:
+def _index(series: Sequence[Series]) -> Index:
     """The series under each UID that a label file may give, and under their patients."""
-    index = defaultdict(list)
+    index: Index = defaultdict(list)
     for one in series:
         keys = {key for header in one.headers for key in [("image", header.uid), ("series", header.series)]}
         for key in keys | {("patient", one.first.patient)}:
@@ -60,15 +62,15 @@ def _index(series: Sequence[Series]) -> dict[Hashable, list[Series]]:
     return index
 
 
-def _having(kind: str, uids: frozenset[str], index: dict[Hashable, list[Series]]) -> list[Series]:
+def _having(kind: str, uids: frozenset[str], index: Index) -> list[Series]:
     return sorted({one for uid in uids if uid for one in index.get((kind, uid), ())}, key=lambda one: one.path)
 
 
-def _referred(header: Header, index: dict[Hashable, list[Series]]) -> list[Series]:
+def _referred(header: Header, index: Index) -> list[Series]:
     return _having("image", header.references, index) or _having("series", header.references, index)
 
 
-def _placed(header: Header, index: dict[Hashable, list[Series]]) -> list[Series]:
+def _placed(header: Header, index: Index) -> list[Series]:
     """The patient's series in the file's frame of reference or else, on the same slices, in its study or beside it."""
     own = index.get(("patient", header.patient), [])
     spaces = {header.frame_of_reference, *header.references} - {""}

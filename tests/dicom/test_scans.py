@@ -126,10 +126,17 @@ def test_missing_and_surplus_slices_are_refused(tmp_path, make, heights, message
 
 
 def test_shifted_slices_are_refused(tmp_path, make):
-    slices = make.slices()
+    slices = make.slices(AcquisitionNumber=2)
     slices[2].ImagePositionPatient[0] = 14
-    with pytest.raises(UserError, match="shifted against each other"):
-        read_image([make.save_all(slices, tmp_path)])
+    for name, datasets in {"one phase": slices, "two": make.slices() + slices}.items():
+        with pytest.raises(UserError, match="shifted against each other"):
+            read_image([make.save_all(datasets, tmp_path / name)])
+
+
+def test_single_slices_of_several_patients_are_a_scan_each(tmp_path, make):
+    make.save_all([make.slices(PatientID=name)[0] for name in "abc"], tmp_path)
+    assert not dicom.is_series(tmp_path)
+    assert_same(read_image([next(tmp_path.iterdir())]), make.voxels[..., :1], make.affine * [1, 1, 1 / 3, 1])
 
 
 @pytest.mark.parametrize("has_uid_per_slice", [False, True])

@@ -70,6 +70,14 @@ def test_folders_of_other_scans_under_one_uid_stay_apart(tmp_path, make):
     assert find_series(tmp_path).scans == {"a": (tmp_path / "a",), "b": (tmp_path / "b",)}
 
 
+def test_unnumbered_slices_in_two_folders_are_one_scan(tmp_path, make):
+    for index, dataset in enumerate(make.slices()):
+        del dataset.InstanceNumber
+        make.save_all([dataset], tmp_path / f"part{index // 3}")
+    (scan,) = find_series(tmp_path).scans.values()
+    np.testing.assert_array_equal(files.read_image(scan).data[0], make.voxels)
+
+
 def test_labels_go_to_their_series_by_reference_or_else_by_position(tmp_path, make):
     for patient in ("p1", "p2"):
         for name, series in zip(("CT", "PET", "MR"), study(make, patient), strict=True):

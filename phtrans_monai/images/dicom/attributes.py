@@ -47,6 +47,7 @@ LISTS = ("PerFrameFunctionalGroupsSequence", "SegmentSequence", "StructureSetROI
 
 def read_up_to_pixels(path: Path) -> tuple["Dataset", int | None]:
     """The wanted attributes, and the `pixel_offset` of a header, which is None in a file without pixels."""
+    from pydicom.dataelem import RawDataElement
     from pydicom.filereader import read_partial
 
     pixels = []
@@ -60,7 +61,7 @@ def read_up_to_pixels(path: Path) -> tuple["Dataset", int | None]:
         dataset = read_partial(file, is_pixels, force=True, specific_tags=_keywords())  # type: ignore[arg-type]
         element_start = file.tell()
     for element in dataset.values():
-        if element.is_raw and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
             raise EOFError("the file is truncated.")
     if not pixels:
         return dataset, None

@@ -65,11 +65,11 @@ def stack_up(headers: Sequence[Header], name: Path) -> Stack:
         affine = plane_affine(slices[0].frame)
     checked_grid(name, headers[0].size, affine)
     phases = _phases(slices, affine, name)
-    positions = np.array([one.frame.position for one in phases[0]], float)
-    affine[:3, 3], heights = positions[0], np.zeros(1)
-    if len(positions) > 1:
+    positions = np.array([[one.frame.position for one in phase] for phase in phases], float)
+    affine[:3, 3], heights = positions[0, 0], np.zeros(1)
+    if len(phases[0]) > 1:
         thicknesses = np.array([one.frame.thickness for one in phases[0]])
-        affine[:3, 2], heights = _slice_axis(positions - positions[0], thicknesses, affine, name)
+        affine[:3, 2], heights = _slice_axis(positions - positions[0, 0], thicknesses, affine, name)
     shape = (*headers[0].size, round(heights[-1]) + 1, *[len(phases)] * (len(phases) > 1))
     return Stack(phases, heights, checked_grid(name, shape, LPS @ affine))
 
@@ -118,11 +118,11 @@ def _phases(slices: Sequence[Slice], affine: np.ndarray, name: Path) -> list[lis
 def _slice_axis(
     offsets: np.ndarray, thicknesses: np.ndarray, affine: np.ndarray, name: Path
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The grid's step from slice to slice, and the `heights` of the slices at `offsets` from the first."""
+    """The grid's step from slice to slice, and the `heights`, given each phase's `offsets` from the first slice."""
     normal, tolerance = _unit(affine[:3, 2]), 2 * ROUNDING * np.linalg.norm(affine[:3, 0])
-    distances = offsets @ normal
-    for direction in (normal, offsets[-1] / distances[-1]):  # upright, or along the table under a tilted gantry
-        if np.linalg.norm(offsets - np.outer(distances, direction), axis=1).max() <= tolerance:
+    distances = offsets[0] @ normal
+    for direction in (normal, offsets[0, -1] / distances[-1]):  # upright, or along the table under a tilted gantry
+        if np.linalg.norm(offsets - np.outer(distances, direction), axis=2).max() <= tolerance:
             break
     else:
         raise UserError(

@@ -160,7 +160,8 @@ def _number(tags: Mapping[str, Any], keyword: str) -> float:
     return value if isinstance(value, int | float) and math.isfinite(value) else 0
 
 
-def _frames(dataset: "Dataset", tags: Mapping[str, Any]) -> tuple[Frame, ...]:
+def _frames(dataset: "Dataset", tags: dict[str, Any]) -> tuple[Frame, ...]:
+    """Frames without positions of their own follow each other along their normal, unless they are a film."""
     count = int(tags.get("NumberOfFrames") or 1)
     groups = [tags | attributes_of(group) for group in dataset.get("PerFrameFunctionalGroupsSequence") or ()]
     if groups and len(groups) != count:

@@ -128,7 +128,7 @@ def _placed(drawing: Drawing, heights: np.ndarray) -> dict[int, list[tuple[int, 
     else:
         reach = (drawing.thickness or (np.median(np.diff(planes)) if len(planes) > 2 else 1)) / 2 + SAME_HEIGHT
     nearest = np.where(distances.min(axis=0) < reach, planes[distances.argmin(axis=0)], np.nan)
-    placed = defaultdict(list)
+    placed: dict[int, list[tuple[int, Patch]]] = defaultdict(list)
     for patch in drawing.patches:
         indices = np.flatnonzero(nearest == patch.height).tolist() if patch.mask.size else []
         placed[patch.segment] += [(index, patch) for index in indices]
@@ -168,7 +168,7 @@ def _contours(header: Header, chosen: Sequence[int], grid: Grid) -> Drawing:
     heights = _levelled(np.array([points[:, axis].mean() for _, points in polygons]))
     for (number, points), height in zip(polygons, heights, strict=True):
         planes[number, height].append(np.delete(points, axis, axis=1))
-    shape = np.delete(grid.shape, axis)
+    shape = np.delete(grid.shape, axis).tolist()
     return Drawing(axis, 0, [_patch(*key, fill(rings, shape)) for key, rings in planes.items()])
 
 

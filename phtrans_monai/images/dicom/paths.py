@@ -31,8 +31,14 @@ def is_segmentation(path: Path) -> bool:
 
 
 def is_series(folder: Path) -> bool:
-    """Whether a folder holds the slices of a scan, and not only whole scans or pictures."""
-    return any(header.kind is Kind.SLICE for header in _headers(_files_in(folder)))
+    """Whether a folder holds the slices of a scan, and not whole scans, pictures or one slice of each study."""
+    studies = set()
+    for header in _headers(_files_in(folder)):
+        if header.kind is Kind.SLICE:
+            if (header.patient, header.study) in studies:
+                return True
+            studies.add((header.patient, header.study))
+    return len(studies) == 1
 
 
 def patient_id(path: Path) -> str:

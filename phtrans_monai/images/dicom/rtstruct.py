@@ -11,7 +11,7 @@ from scipy.ndimage import find_objects
 
 from ...base.colours import colour_at
 from .codes import meaning_of
-from .geometry import plane_affine
+from .geometry import Slice, plane_affine
 from .headers import RTSTRUCT
 from .polygons import trace
 from .sources import (
@@ -120,14 +120,19 @@ def _contours(source: Source, value: int, box: tuple[slice, ...]) -> list["Datas
     for index in range(box[2].start, box[2].stop):
         one = source.slices[index]
         affine = plane_affine(one.frame)
-        for polygon in trace(source.labels[*box[:2], index] == value):
+        for polygon in trace(source.labels[box[0], box[1], index] == value):
             points = apply_affine(affine, np.pad(polygon + [side.start for side in box[:2]], [(0, 0), (0, 1)]))
-            contours.append(
-                item(
-                    ContourImageSequence=[image_reference(one)],
-                    ContourGeometricType="CLOSED_PLANAR",
-                    NumberOfContourPoints=len(points),
-                    ContourData=points.round(5).ravel().tolist(),
-                )
-            )
+            contours.append(_contour(points, one))
     return contours
+
+
+def _contour(points: np.ndarray, plane: Slice) -> "Dataset":
+    contour = item(
+        ContourImageSequence=[image_reference(plane)],
+        ContourGeometricType="CLOSED_PLANAR",
+        NumberOfContourPoints=len(points),
+    )
+    # Given as bytes, since pydicom would make an object of each number. Implicit VR stores both alike.
+    text = "\\".join(f"{number:.8g}" for number in points.round(5).ravel().tolist()).encode()
+    contour.add_new("ContourData", "OB", text + b" " * (len(text) % 2))
+    return contour

@@ -71,6 +71,8 @@ def write_seg(
         **identity(model),
     )
     segmentation.setdefault("ContentCreatorName", None)
+    if not source.frame_of_reference:
+        segmentation.PatientOrientation = source.study.get("PatientOrientation")
     segmentation.copy_patient_and_study_information(source.study)
     _refer_to_slices(segmentation, source)
     save(segmentation, path)

@@ -91,7 +91,9 @@ def _is_screenshot(header: Header) -> bool:
 
 def _stacks(slices: Group) -> tuple[list[Group], list[Group], Group]:
     """The stacks of parallel slices that are scans, those that are localisers, and the copies of slices."""
-    scans, localisers, copies = [], [], []
+    scans: list[Group] = []
+    localisers: list[Group] = []
+    copies: Group = []
     for series in _grouped(slices, lambda header: (header.patient, header.study, header.series)).values():
         for originals, repeated in _acquisitions(series):
             copies += repeated
@@ -104,10 +106,15 @@ def _stacks(slices: Group) -> tuple[list[Group], list[Group], Group]:
 def _acquisitions(series: Group) -> list[tuple[Group, Group]]:
     """The slices of one series UID as one scan or, if each folder numbers its own, as one for each, with copies."""
     folders = sorted(_grouped(series, _folder).values(), key=len, reverse=True)
-    if len(folders) > 1 and len({frozenset(header.instance for header in folder) for folder in folders}) > 1:
+    is_numbered = len({header.instance for header in series}) > 1 or not series[0].study
+
+    def number(header: Header) -> Hashable:
+        return header.instance if is_numbered else header.frames
+
+    if len({frozenset(map(number, folder)) for folder in folders}) > 1:
         originals, copies = _without_copies([header for folder in folders for header in folder])
-        places = {(header.instance, _folder(header)) for header in originals}
-        if len(places) == len({header.instance for header in originals}):
+        places = {(number(header), _folder(header)) for header in originals}
+        if len(places) == len(set(map(number, originals))):
             return [(originals, copies)]
     return [_without_copies(folder) for folder in folders]
 

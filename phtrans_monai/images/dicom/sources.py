@@ -126,7 +126,9 @@ def item(**attributes: Any) -> "Dataset":
     from pydicom import Dataset
 
     dataset = Dataset()
-    dataset.update({keyword: value for keyword, value in attributes.items() if value != []})
+    for keyword, value in attributes.items():
+        if value != []:
+            setattr(dataset, keyword, value)
     return dataset
 
 
