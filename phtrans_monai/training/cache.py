@@ -4,7 +4,7 @@ import hashlib
 import io
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,29 +19,42 @@ from scipy.ndimage import find_objects
 from torch.utils.data import Dataset
 
 from ..base.errors import UserError
-from ..base.files import atomic, remove_partials, writing
-from ..base.progress import in_parallel
+from ..base.files import atomic, read_json, remove_partials, write_json, writing
+from ..base.progress import in_parallel, say
 from ..base.ranks import rank, world_size
 from ..images.files import source_files
 from ..images.geometry import IGNORED
 from ..transforms.preprocessing import grid_of
 
-VERSION = 1  # raise when a transform's result changes
+VERSION = 2  # raise when a transform's result changes
 IN_MEMORY = 2**29  # bytes; a smaller data set is read once, and kept
 PLACES = 5_000  # voxels kept of each class, on which patches can be centred
+ARRAYS = ("places", "spacing", "label", "image")
+CHECKSUMS = "checksums.json"  # of an entry's arrays; it is written last
 
 
 class CachedDataset(Dataset):
-    """{"image", "label"} paths, as tensors after `transform`. A changed file or transform gets a new entry."""
+    """Cases as tensors after `transform`, which runs once for each and is remembered on disk.
+
+    An entry is found by the content of its case and by the transform, so moved data keep theirs and changed data get a
+    new one. Each entry is checked against its checksums before use, and a damaged one is made again.
+
+    Args:
+        data: For each case, the paths of its "image" and "label". Without a "content" digest, the files are hashed.
+        transform: The preprocessing, which must not be random.
+        cache_dir: The folder of the entries, which any number of processes may share.
+    """
 
     def __init__(self, data: Sequence[Mapping[str, Any]], transform: Compose, cache_dir: str | Path) -> None:
         if any(isinstance(step, RandomizableTrait) for step in transform.transforms):
             raise UserError("`preprocessing` is cached, so it cannot be random. Put that step in `train#augmentation`.")
         self.data, self.transform = data, transform
-        self.folders = [Path(cache_dir) / _key(sample, transform) for sample in data]
+        steps = _pickled(transform)
+        contents = in_parallel(_content_of, data, "Hashing")
+        self.folders = [Path(cache_dir, hashlib.sha256(steps + each.encode()).hexdigest()[:24]) for each in contents]
         # Each process starts on a share of its own, and then finds the others' done.
         order = sorted(range(len(data)), key=lambda index: (index - rank()) % world_size())
-        in_parallel(self._store, [index for index in order if not self._is_whole(index)], "Preprocessing")
+        in_parallel(self._provide, order, "Preprocessing")
         size = sum(path.stat().st_size for folder in self.folders for path in folder.glob("[!.]*.npy"))
         self._read: Callable[[Path], np.ndarray] = (
             cache(np.load) if size <= IN_MEMORY else partial(np.load, mmap_mode="c")
@@ -54,7 +67,7 @@ class CachedDataset(Dataset):
         return {name: torch.from_numpy(self.array(index, name)) for name in ("image", "label", "spacing")}
 
     def array(self, index: int, name: str) -> np.ndarray:
-        """One of "image" or "label" (channels, *grid), "spacing", or "places": rows of (class, *voxel).
+        """Return a case's "image" or "label" (channels, *grid), its "spacing", or "places", rows of (class, *voxel).
 
         Only a case with ignored voxels has places of class 0. They come first, and stand for all its labelled voxels.
         """
@@ -62,34 +75,55 @@ class CachedDataset(Dataset):
         try:
             return self._read(path)
         except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"{path} is damaged or gone. Delete its folder, and run the same command again.") from error
+            raise UserError(f"{path} is damaged or gone. Run the same command again, which rebuilds it.") from error
 
-    def _is_whole(self, index: int) -> bool:
-        return (self.folders[index] / "image.npy").exists()  # it is written last
-
-    def _store(self, index: int) -> None:
+    def _provide(self, index: int) -> None:
+        """Make an entry unless a sound one is there, or another process makes it meanwhile."""
         folder = self.folders[index]
+        if _is_sound(folder):
+            return
         with ExitStack() as stack:
             with writing(folder):
                 stack.enter_context(FileLock(folder / ".lock"))
-            if self._is_whole(index):
+            if _is_sound(folder):
                 return
+            if (folder / CHECKSUMS).exists():
+                say(f"The cache entry {folder} is damaged, and is made again.")
             remove_partials(folder)
-            sample: Any = self.transform(self.data[index])
-            image, label = sample["image"].as_tensor().float().numpy(), sample["label"].as_tensor().byte().numpy()
-            arrays = {"places": _places(label[0]), "spacing": grid_of(sample["image"]).spacing, "label": label}
-            for name, array in (arrays | {"image": image}).items():
+            for name, array in zip(ARRAYS, self._preprocess(index), strict=True):
                 _save(np.ascontiguousarray(array), folder / f"{name}.npy")
+            write_json(folder / CHECKSUMS, _checksums(folder))
+
+    def _preprocess(self, index: int) -> tuple[np.ndarray, ...]:
+        sample: Any = self.transform(self.data[index])
+        image, label = sample["image"].as_tensor().float().numpy(), sample["label"].as_tensor().byte().numpy()
+        return _places(label[0]), grid_of(sample["image"]).spacing, label, image
+
+
+def _is_sound(folder: Path) -> bool:
+    with suppress(OSError, UserError):
+        return read_json(folder / CHECKSUMS) == _checksums(folder)
+    return False
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {name: _file_digest(folder / f"{name}.npy") for name in ARRAYS}
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _save(array: np.ndarray, path: Path) -> None:
-    """`np.save` can lose the end of a file on a full disk without a word."""
+    """Write an array as `np.save` does. That function can lose the end of a file on a full disk without a word."""
     with atomic(path) as unfinished, unfinished.open("wb") as file:
         npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
         file.write(array.data)
 
 
 def _places(label: np.ndarray) -> np.ndarray:
+    """Choose voxels of each class on which patches can be centred, as rows of (class, *voxel)."""
     rng, rows = np.random.default_rng(0), [np.empty((0, 4), int)]
 
     def add(index: int, inside: np.ndarray, corner: Sequence[int]) -> None:
@@ -116,15 +150,27 @@ def file_states(sample: Mapping[str, Any]) -> list[tuple[str, int, int]]:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
-def _key(sample: Mapping[str, Any], transform: Compose) -> str:
-    files = file_states(sample)
+def _content_of(sample: Mapping[str, Any]) -> str:
+    """Return the digest that a checked case brings, or else one of its files, as when a host gives bare paths."""
+    if "content" in sample:
+        return sample["content"]
+    masks = sample.get("masks", ())
+    scans = [*ensure_tuple(sample["image"]), sample["label"], *(path for path, _ in masks)]
+    try:
+        digests = [[_file_digest(path) for path in source_files(Path(scan)) if not path.is_dir()] for scan in scans]
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return repr((digests, [values for _, values in masks]))
+
+
+def _pickled(transform: Compose) -> bytes:
     pickler = pickle.Pickler(buffer := io.BytesIO(), protocol=4)
     pickler.fast = True  # equal values then give equal bytes, whichever of them are the same object
     try:
-        pickler.dump((VERSION, files, transform.transforms))
+        pickler.dump((VERSION, transform.transforms))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
         raise UserError(
             f"`preprocessing` is cached under its pickled steps, and one cannot be pickled ({error}). In place of a "
             "lambda or a local function, name one that can be imported."
         ) from error
-    return hashlib.sha256(buffer.getvalue()).hexdigest()[:24]
+    return buffer.getvalue()
