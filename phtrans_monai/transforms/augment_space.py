@@ -1,30 +1,38 @@
-"""Rotation, scaling and mirroring of a batch, as one sampling on the device that holds it."""
+"""Rotation, scaling, shifting and mirroring of a batch, as one sampling on the device that holds it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
-from monai.transforms import RandomizableTrait, Transform
+from einops import rearrange
+from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
-
-def uniform(low: float = 0.0, high: float = 1.0) -> float:
-    """A draw from torch's CPU generator, which the trainer seeds. It never waits for a GPU."""
-    return low + (high - low) * torch.rand(()).item()
+from .augment_batch import BatchTransform, change_rows, upload
 
 
 @dataclass
-class RandSpatiald(Transform, RandomizableTrait):
-    """Cut a patch of `patch_size` from the middle of each (batch, channels, *source_size) sample, moved at random.
+class RandSpatiald(BatchTransform):
+    """Cut a patch from the middle of each (batch, channels, *source_size) sample, moved at random.
 
-    One entry in `degrees` keeps rotation and scaling in the plane of the last two axes; three give the largest
-    angle about each axis. `turn_prob` is the chance of a random number of quarter-turns in that plane, and `shift` the
-    largest displacement as a share of the patch.
+    Images are interpolated linearly. A tensor of integers is taken for labels, and gets the class that covers most.
+
+    Args:
+        patch_size: The size of the result.
+        degrees: The largest angle. One entry keeps all movement in the plane of the last two axes, and three give the
+            angle about each axis.
+        rotate_prob: The chance that a sample is rotated.
+        scale: The lowest and highest factor on the field of view.
+        scale_prob: The chance that a sample is scaled.
+        turn_prob: The chance of a random number of quarter-turns in the plane of the last two axes.
+        mirror_axes: The axes of the patch, each of which is mirrored in half of the samples.
+        shift: The largest displacement, as a share of the patch.
+        keys: The entries of the dictionary that move together.
     """
 
     patch_size: Sequence[int]
@@ -35,11 +43,12 @@ class RandSpatiald(Transform, RandomizableTrait):
     turn_prob: float = 0.0
     mirror_axes: Sequence[int] = ()
     shift: float = 0.0
+    keys: str | Sequence[str] = field(default=("image", "label"), kw_only=True)
 
     @property
     def source_size(self) -> list[int]:
         """The size of a sample that has room for the movement."""
-        moving = 3 if len(self.degrees) == 3 else 2
+        moving = self._moving_axes
         patch = np.array(self.patch_size[-moving:])
         largest = math.pi / 2 if self.turn_prob else math.radians(min(max(self.degrees), 90))
         angles = np.linspace(0, largest, 16)[:, None]
@@ -48,67 +57,113 @@ class RandSpatiald(Transform, RandomizableTrait):
         reach += 2 * self.shift * patch
         return [*self.patch_size[:-moving], *(patch + 2 * np.ceil((reach - patch) / 2)).astype(int).tolist()]
 
-    def __call__(self, data: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        images, labels = zip(*map(self._move, data["image"], data["label"]), strict=True)
-        return {"image": torch.stack(images), "label": torch.stack(labels)}
+    @property
+    def _moving_axes(self) -> int:
+        return 3 if len(self.degrees) == 3 else 2
 
-    def _move(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-        matrix = self._draw()
-        if self.shift:
-            image, label = self._shifted(image, label, len(matrix))
-        if np.array_equal(matrix, np.eye(len(matrix))):
-            margins = [(have - want) // 2 for have, want in zip(image.shape[1:], self.patch_size, strict=True)]
-            middle = [slice(margin, margin + want) for margin, want in zip(margins, self.patch_size, strict=True)]
-            image, label = image[:, *middle], label[:, *middle]
-        else:
-            image, label = warp(image, label, matrix, self.patch_size)
-        flips = [axis + 1 for axis in self.mirror_axes if uniform() < 0.5]
-        return image.flip(flips), label.flip(flips)
+    def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:
+        angles, scales, shifts, mirrored = map(np.array, zip(*map(self._draw, generators), strict=True))
+        patches = self._move(batches, angles, scales, shifts)
+        for axis, chosen in zip(self.mirror_axes, mirrored.T, strict=True):
+            patches = [change_rows(patch, chosen, partial(torch.flip, dims=[axis + 2])) for patch in patches]
+        return patches
 
-    def _shifted(self, image: Tensor, label: Tensor, moving: int) -> tuple[Tensor, Tensor]:
-        steps = [round(uniform(-self.shift, self.shift) * size) for size in self.patch_size[-moving:]]
-        return image.roll(steps, list(range(-moving, 0))), label.roll(steps, list(range(-moving, 0)))
+    def _draw(self, generator: Generator) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+        """Draw one sample's three angles, its scale, its shift in voxels, and which of `mirror_axes` it flips."""
+        angles, limits = np.zeros(3), np.array(self.degrees)
+        if generator.random() < self.rotate_prob:
+            angles[: len(limits)] = generator.uniform(-limits, limits)
+        if generator.random() < self.turn_prob:
+            angles[0] += 90 * generator.integers(4)
+        scale = generator.uniform(*self.scale) if generator.random() < self.scale_prob else 1.0
+        shift = generator.uniform(-self.shift, self.shift, self._moving_axes) * self.patch_size[-self._moving_axes :]
+        return angles, scale, shift.round().astype(int), generator.random(len(self.mirror_axes)) < 0.5
 
-    def _draw(self) -> np.ndarray:
-        angles = np.zeros(3)
-        if uniform() < self.rotate_prob:
-            angles[: len(self.degrees)] = [uniform(-limit, limit) for limit in self.degrees]
-        if uniform() < self.turn_prob:
-            angles[0] += 90 * int(uniform(0, 4))
-        matrix = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
-        if uniform() < self.scale_prob:
-            matrix = matrix * uniform(*self.scale)
-        return matrix if len(self.degrees) == 3 else matrix[1:, 1:]
+    def _move(self, batches: list[Tensor], angles: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> list[Tensor]:
+        """Interpolate the samples that are turned or scaled, and only crop the others."""
+        moved, moving = angles.any(axis=1) | (scales != 1), self._moving_axes
+        if not moved.any():
+            return [crop(batch, shifts, self.patch_size) for batch in batches]
+        rotations = Rotation.from_euler("xyz", angles[moved], degrees=True).as_matrix()[:, -moving:, -moving:]
+        matrices = rotations * scales[moved, None, None]
+        if moved.all():
+            return warp(batches, matrices, shifts, self.patch_size)
+        rows = upload(np.flatnonzero(moved), batches[0])
+        warped = warp([batch.index_select(0, rows) for batch in batches], matrices, shifts[moved], self.patch_size)
+        cropped = [crop(batch, shifts, self.patch_size) for batch in batches]
+        return [patches.index_copy(0, rows, part) for patches, part in zip(cropped, warped, strict=True)]
 
 
-def warp(image: Tensor, label: Tensor, matrix: np.ndarray, size: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Sample (channels, *source) at centre + matrix @ offset, on the last axes. Outside the source are zeros."""
-    moving = len(matrix)
-    source, target = image.shape[-moving:], size[-moving:]
-    lines = [torch.arange(length, device=image.device) - (length - 1) / 2 for length in target]
-    offsets = torch.meshgrid(*lines, indexing="ij")
-    places = [reduce(torch.add, map(torch.mul, offsets, row.tolist())) for row in matrix]  # from the source's centre
-    grid = torch.stack([place * (2 / length) for place, length in zip(places, source, strict=True)][::-1], dim=-1)
-    planes = functional.grid_sample(image.reshape(1, -1, *source), grid[None], align_corners=False)
-    return planes.reshape(-1, *size), _labels_at(label.reshape(-1, *source), places).reshape(-1, *size)
+def crop(batch: Tensor, shifts: np.ndarray, size: Sequence[int]) -> Tensor:
+    """Cut `size` from each of (batch, channels, *source), off its centre by its row of `shifts` on the last axes."""
+    room = np.subtract(batch.shape[2:], size)
+    corners = np.tile(room // 2, (len(batch), 1))
+    corners[:, -shifts.shape[1] :] += shifts
+    corners = corners.clip(0, room)
+    if (corners == corners[0]).all():
+        return batch[:, :, *map(slice, corners[0], corners[0] + size)]
+    for axis, length in enumerate(size, start=2):
+        batch = batch.unfold(axis, length, 1)
+    samples, *starts = upload(np.vstack([np.arange(len(batch)), corners.T]), batch)
+    return batch[samples, :, *starts]
+
+
+def warp(batches: Sequence[Tensor], matrices: np.ndarray, shifts: np.ndarray, size: Sequence[int]) -> list[Tensor]:
+    """Sample each of (batch, channels, *source) at centre + shift + matrix @ offset, with zeros outside the source.
+
+    The matrices and shifts, one for each sample, act on as many of the last axes as they have rows.
+    """
+    count, moving = shifts.shape
+    places = _source_places(matrices, shifts, size[-moving:], batches[0])
+    results = []
+    for batch in batches:
+        planes = batch.reshape(count, -1, *batch.shape[-moving:])
+        sample = _image_at if batch.is_floating_point() else _labels_at
+        results.append(sample(planes, places).reshape(count, -1, *size))
+    return results
+
+
+def _source_places(matrices: np.ndarray, shifts: np.ndarray, size: Sequence[int], like: Tensor) -> list[Tensor]:
+    """Return, for each axis, a (batch, *size) tensor of where each voxel lies relative to the centre of its source."""
+    affines = upload(np.dstack([matrices, shifts]), like)
+    affines = affines.view(*affines.shape, *[1] * len(size))
+    places = affines[:, :, -1]
+    for axis, length in enumerate(size):
+        offsets = upload(np.arange(length) - (length - 1) / 2, like).view(-1, *[1] * (len(size) - 1 - axis))
+        places = places + affines[:, :, axis] * offsets
+    return list(places.unbind(1))
+
+
+def _image_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
+    scaled = [place * (2 / length) for place, length in zip(places, planes.shape[2:], strict=True)]
+    return functional.grid_sample(planes, torch.stack(scaled[::-1], dim=-1), align_corners=False)
 
 
 def _labels_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
-    """The class whose linearly interpolated mask is highest, found as a weighted vote of the surrounding voxels."""
-    padded = functional.pad(planes, [1, 2] * len(places))
-    corners, weights = planes.new_zeros(1, 1, dtype=torch.long), places[0].new_ones(1, 1)  # (corners, places)
-    for place, length in zip(places, planes.shape[1:], strict=True):
-        place = (place.flatten() + (length + 1) / 2).clamp(0, length + 1)
+    """Return the class whose linearly interpolated mask is highest, by a weighted vote of the surrounding voxels."""
+    count = len(planes)
+    corners = torch.arange(count, device=planes.device).view(
+        1, count, 1
+    )  # (corners, batch, places), as are the weights
+    weights = places[0].new_ones(1, 1, 1)
+    for place, length in zip(places, planes.shape[2:], strict=True):
+        place = (place.flatten(1) + (length + 1) / 2).clamp_(0, length + 1)
         below, share = corners * (length + 3) + place.long(), place.frac()
         corners, weights = torch.cat([below, below + 1]), torch.cat([weights * (1 - share), weights * share])
-    around = padded.flatten(1).T.contiguous().index_select(0, corners.flatten()).view(len(corners), -1)
-    result = around[0].clone()
-    # Only voxels at a border need the vote. A GPU takes all, because finding those would make the host wait.
-    if around.is_cpu:
-        mixed = (around.amax(0) != around.amin(0)).nonzero()[:, 0]
+    voxels = rearrange(functional.pad(planes, [1, 2] * len(places)), "batch planes ... -> (batch ...) planes")
+    around = voxels.contiguous().index_select(0, corners.flatten()).view(len(corners), -1)
+    weights, depth = weights.flatten(1), planes.shape[1]
+    if around.is_cpu:  # only voxels at a border need the vote, but finding them would make the host wait for a GPU
+        winners, mixed = around[0].clone(), (around.amax(0) != around.amin(0)).nonzero()[:, 0]
+        winners[mixed] = _vote(around[:, mixed], weights[:, mixed // depth])
     else:
-        mixed = torch.arange(len(result), device=result.device)
-    around, weights = around[:, mixed], weights[:, mixed // len(planes)]
-    votes = sum((around == voter) * weight for voter, weight in zip(around, weights, strict=True))
-    result[mixed] = around.gather(0, votes.max(0, keepdim=True).indices)[0]  # type: ignore[union-attr]
-    return result.view(-1, len(planes)).T
+        winners = _vote(around.unflatten(1, (-1, depth)), weights[..., None])
+    return winners.view(count, -1, depth).mT
+
+
+def _vote(classes: Tensor, weights: Tensor) -> Tensor:
+    """Return the class with the most weight along the first axis."""
+    votes = (classes == classes[0]) * weights[0]
+    for voter, weight in zip(classes[1:], weights[1:], strict=True):
+        votes += (classes == voter) * weight
+    return classes.gather(0, votes.max(0, keepdim=True).indices)[0]

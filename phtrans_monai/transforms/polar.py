@@ -1,19 +1,21 @@
 """The polar form of a picture about its centre, in which rows are radii and columns are angles."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
-from monai.transforms import Transform
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
+
+from .augment_batch import BatchTransform
 
 OUTSIDE = -20.0  # the logit in the corners, which the polar form does not cover
 
 
 def to_polar(maps: Tensor, mode: str = "bilinear") -> Tensor:
-    """(batch, channels, M, N): row m lies at m / M of the way to the edge, and column n at the angle 2πn / N."""
+    """Resample (batch, channels, M, N) so that row m lies m / M of the way out, and column n at the angle 2πn / N."""
     rows, columns = (torch.arange(size, device=maps.device) / size for size in maps.shape[2:])
     grid = torch.view_as_real(rows[:, None] * torch.exp(2j * math.pi * columns))
     return _sample(maps, grid, mode, align_corners=False)
@@ -35,8 +37,14 @@ def _sample(maps: Tensor, grid: Tensor, mode: str, align_corners: bool) -> Tenso
 
 
 @dataclass
-class Polard(Transform):
-    """The last step of augmentation: turn a batch into its polar form."""
+class Polard(BatchTransform):
+    """Turn a batch into its polar form, as the last step of augmentation.
 
-    def __call__(self, data: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {"image": to_polar(data["image"]), "label": to_polar(data["label"], "nearest")}
+    Args:
+        keys: The entries to change. A tensor of integers is taken for labels, and is not interpolated.
+    """
+
+    keys: str | Sequence[str] = field(default=("image", "label"), kw_only=True)
+
+    def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:
+        return [to_polar(batch, "bilinear" if batch.is_floating_point() else "nearest") for batch in batches]

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from monai.transforms import Compose
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from torch.nn.functional import interpolate
 
 import phtrans_monai as p
-from phtrans_monai.transforms.augment_space import warp
+from phtrans_monai.transforms.augment_batch import GENERATORS
+from phtrans_monai.transforms.augment_space import crop, warp
 
 
 @pytest.fixture(autouse=True)
@@ -16,16 +19,19 @@ def seeded():
 @pytest.mark.parametrize("in_plane", [False, True])
 def test_warping_agrees_with_scipy(in_plane):
     image, label = torch.randn(1, 20, 30, 26), torch.randint(11, (1, 5, 6, 13), dtype=torch.uint8)
-    label = torch.nn.functional.interpolate(label[None], image.shape[1:])[0]
+    label = interpolate(label[None], image.shape[1:])[0]
     size = [20 if in_plane else 8, 12, 10]
     matrix = Rotation.from_euler("xyz", [25, 0, 0] if in_plane else [25, 10, -15], degrees=True).as_matrix()
     matrix[int(in_plane) :] *= 1.2
-    offset = (np.array(image.shape[1:]) - 1) / 2 - matrix @ ((np.array(size) - 1) / 2)
+    offset = (np.array(image.shape[1:]) - 1) / 2 - matrix @ ((np.array(size) - 1) / 2) + [0, 3, -2]
 
     def moved(array):
         return ndimage.affine_transform(array.float().numpy(), matrix, offset, size, order=1, mode="grid-constant")
 
-    new_image, new_label = warp(image, label, matrix[1:, 1:] if in_plane else matrix, size)
+    first = int(in_plane)  # the sample under test is the second of a batch
+    matrices, shifts = np.stack([np.eye(3), matrix])[:, first:, first:], np.array([[0, 0, 0], [0, 3, -2]])[:, first:]
+    batches = [torch.stack([tensor.flip(2), tensor]) for tensor in (image, label)]
+    (_, new_image), (_, new_label) = warp(batches, matrices, shifts, size)
     np.testing.assert_allclose(new_image[0], moved(image[0]), atol=1e-4)
     expected = np.argmax([moved(label[0] == index) for index in range(11)], axis=0)
     assert (new_label[0].numpy() == expected).mean() > 0.999
@@ -67,9 +73,46 @@ def test_intensity_changes_follow_their_formulas(shape):
         np.testing.assert_allclose(changed(kind, amount, image)[0, 0], expected, atol=1e-4)
     torch.testing.assert_close(changed(p.RandInvertedGammad, 1.4, image), -changed(p.RandGammad, 1.4, -image))
     assert (changed(p.RandNoised, 0.1, image) - image).std() == pytest.approx(0.1, rel=0.2)
-    assert changed(p.RandLowResolutiond, 0.5, image).diff().abs().mean() < 0.7 * image.diff().abs().mean()
+    for factor in (0.5, 0.83):
+        small = interpolate(image.view(-1, 1, 12, 14), [round(12 * factor), round(14 * factor)], mode="nearest-exact")
+        expected = interpolate(small, (12, 14), mode="bicubic").view(image.shape)
+        torch.testing.assert_close(changed(p.RandLowResolutiond, factor, image), expected)
 
 
 def test_prob_is_the_share_of_samples_changed():
     image = p.RandBrightnessd(prob=0.3, between=[2, 2])({"image": torch.ones(1000, 1, 2, 2)})["image"]
     assert (image == 2).float().mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_each_sample_is_cropped_at_its_own_shift():
+    batch = torch.randn(2, 3, 2, 8, 9)
+    expected = torch.stack([batch[0, ..., 3:7, 0:5], batch[1, ..., 2:6, 3:8]])
+    assert torch.equal(crop(batch, np.array([[1, -2], [0, 1]]), [2, 4, 5]), expected)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        p.RandSpatiald([8, 6], [30], 0.5, [0.7, 1.4], 0.3, 0.2, [0, 1], 0.2, keys=["scan", "mask"]),
+        p.RandColourd(0.5, 20, [0.7, 1.3], keys="scan"),
+        p.RandShadingd(0.5, [0.7, 1.3], 0.2, keys="scan"),
+        Compose([p.RandBrightnessd(0.5, [0.5, 2], keys="scan")] * 2),  # the second must not depend on the others' first
+        p.Polard(keys=["scan", "mask"]),
+        *(kind(0.6, [0.5, 1], 0.6, keys="scan") for kind in (p.RandNoised, p.RandBlurd, p.RandLowResolutiond)),
+        *(kind(0.6, [0.7, 1.5], 0.6, keys=["scan"]) for kind in (p.RandBrightnessd, p.RandContrastd, p.RandGammad)),
+    ],
+    ids=lambda transform: type(transform).__name__,
+)
+def test_a_sample_comes_out_of_a_batch_as_it_does_alone(transform):
+    data = {"scan": torch.randn(8, 3, 16, 14), "mask": torch.randint(4, (8, 1, 16, 14)).byte()}
+    before = data["scan"].clone()
+
+    def run(index, generators):
+        torch.manual_seed(1)
+        result = transform({key: tensor[index] for key, tensor in data.items()} | {GENERATORS: generators})
+        return result["scan"], result["mask"]
+
+    together = run(slice(None), [np.random.default_rng(seed) for seed in range(8)])
+    alone = zip(*(run(seed, np.random.default_rng(seed)) for seed in range(8)), strict=True)
+    torch.testing.assert_close(together, tuple(map(torch.stack, alone)))
+    assert torch.equal(data["scan"], before) and not torch.equal(together[0], before)
