@@ -3,21 +3,25 @@
 import hashlib
 import shutil
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from ignite.engine import Events
-from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from ..base.errors import UserError
 from ..base.files import atomic, read_json, remove_partials, write_json
 from ..base.progress import say
+from ..models.postprocessing import describe_postprocessing
 from ..models.record import BEST_WEIGHTS, CHECKPOINT, EXPORTS, HISTORY, RECORD, WEIGHTS, Record
+from ..models.repair import read_checkpoint, repair_weights, save_archive, save_weights
 from ..networks import load_imagenet, read_state, transfer
 from .distributed import all_gather, all_reduce_max, on_rank_zero
 from .trainer import Trainer, TrainerEvents
@@ -29,28 +33,38 @@ class Checkpoints:
     The checkpoint is the truth, and is written first. The other files follow from it, with the history last, so a
     resume can tell that they are behind and write them again.
 
-    A new run starts from the weights `init_from`, of one of our models, or else from the ImageNet weights `pretrained`.
-    With `new_round` it takes the place of the model in `folder`, which is kept in earlier/.
+    Args:
+        folder: The models folder.
+        record: What the weights are made with, to be stored beside them.
+        init_from: The weights of one of our models, from which a new run starts.
+        pretrained: The ImageNet weights from which it starts otherwise.
+        seconds: The longest time between two saves.
+        new_round: Whether the run takes the place of the model in `folder`, which is then kept in earlier/.
+        old_labels: The name of each output of `init_from`, by label value. Outputs are carried over by name.
+        new_labels: The same for this network.
     """
 
     def __init__(
         self,
         folder: str | Path,
-        record: Record | None,
-        init_from: str | None = None,
+        record: Record | None = None,
+        *,
+        init_from: str | Path | None = None,
         pretrained: str | None = None,
         seconds: float = 600,
         new_round: bool = False,
+        old_labels: Mapping[Any, str] | None = None,
+        new_labels: Mapping[Any, str] | None = None,
     ) -> None:
         self.folder, self.record, self.init_from, self.pretrained = Path(folder), record, init_from, pretrained
-        self.seconds, self.new_round = seconds, new_round
+        self.seconds, self.new_round, self.old_labels, self.new_labels = seconds, new_round, old_labels, new_labels
         self.history: list[dict[str, Any]] = []
         self.extending, self.saved_at = False, time.time()
 
     def attach(self, trainer: Trainer) -> None:
         trainer.add_event_handler(Events.STARTED, self.start)
-        trainer.add_event_handler(Events.EPOCH_COMPLETED, self.close_epoch)
-        trainer.add_event_handler(Events.ITERATION_COMPLETED(lambda *_: self._overdue()), self.save)
+        trainer.add_event_handler(TrainerEvents.EPOCH_CLOSING, self.close_epoch)
+        trainer.add_event_handler(TrainerEvents.STEP_CLOSING, self.save_if_overdue)
         trainer.add_event_handler(TrainerEvents.STOPPING, self.save)
 
     def start(self, trainer: Trainer) -> None:
@@ -60,25 +74,35 @@ class Checkpoints:
         if (self.folder / CHECKPOINT).exists() and not self.new_round:
             self._resume(trainer)
         elif self.init_from:
-            say(transfer(trainer.network, read_state(self.init_from), self.init_from))
+            self._transfer(trainer, Path(self.init_from))
         elif self.pretrained:
             say(load_imagenet(trainer.network, self.pretrained))
         self.saved_at = time.time()
 
     def close_epoch(self, trainer: Trainer) -> None:
-        step, dice = trainer.state.iteration, trainer.state.metrics.get("val_dice")
-        seconds = round(trainer.budget.spent, 2)
-        self.history.append({"step": step, "seconds": seconds, "loss": trainer.mean_loss, "val_dice": dice})
+        step, seconds = trainer.state.iteration, round(trainer.budget.spent, 2)
+        self.history.append({"step": step, "seconds": seconds, "loss": trainer.mean_loss, "val_dice": None})
+        self.history[-1] |= trainer.scores
         self.save(trainer, closing=True)
         if trainer.finished:
+            say(describe_postprocessing(trainer.keep_largest, self.new_labels or {}))
             say(f"Finished after {step} steps. The weights are in {self.folder / WEIGHTS}.")
 
     def save(self, trainer: Trainer, closing: bool = False) -> None:
         on_rank_zero(lambda: self._write(trainer, closing))
         self.saved_at = time.time()
 
-    def _overdue(self) -> bool:
-        return bool(*all_reduce_max(time.time() - self.saved_at > self.seconds))
+    def save_if_overdue(self, trainer: Trainer) -> None:
+        if any(all_reduce_max(time.time() - self.saved_at > self.seconds)):
+            self.save(trainer)
+
+    def _transfer(self, trainer: Trainer, path: Path) -> None:
+        if path.name == WEIGHTS:
+            on_rank_zero(lambda: repair_weights(path.parent))
+        loader: Any = trainer.data_loader
+        shape = [len(loader.dataset[0]["image"]), *loader.patch_size]
+        outputs = {"old_outputs": self.old_labels, "new_outputs": self.new_labels}
+        say(transfer(trainer.network, read_state(path), path, input_shape=shape, **outputs))
 
     def _claim(self, trainer: Trainer) -> None:
         try:
@@ -99,30 +123,27 @@ class Checkpoints:
                 "False. The last checkpoint is unchanged."
             )
         state = trainer.state_dict() | ({"losses": []} if closing else {})
-        state |= {
-            "finished": closing and trainer.finished,
-            "extending": self.extending,
-            "history": self.history,
-            "keep_largest": trainer.state.metrics.get("keep_largest", []),
-        }
+        state |= {"finished": closing and trainer.finished, "extending": self.extending, "history": self.history}
+        for part in ("optimizer", "handlers"):  # a scheduler may leave NumPy's numbers, which safe loading refuses
+            state[part] = tree_map_only(np.generic, np.generic.item, state[part])
         if self.new_round:
             _keep(self.folder, moving=(*EXPORTS, BEST_WEIGHTS, HISTORY, CHECKPOINT))
         if self.record and not (self.folder / CHECKPOINT).exists():
             replace(self.record, finished=False, exported=self.new_round).save(self.folder)
-        _save(state, self.folder / CHECKPOINT)
+        save_archive(state, self.folder / CHECKPOINT)
         self.new_round = False
-        self._publish(trainer.network, state)
+        self._publish(trainer, state)
 
-    def _publish(self, network: nn.Module, state: dict[str, Any]) -> None:
-        *earlier, last = self.history or [{"step": None, "val_dice": None}]
-        dice = last["val_dice"] if last["step"] == state["step"] else None
+    def _publish(self, trainer: Trainer, state: dict[str, Any]) -> None:
+        """Write the files that follow from the checkpoint `state`."""
+        is_scored = bool(self.history) and self.history[-1]["step"] == state["step"]
+        dice = self.history[-1]["val_dice"] if is_scored else None
         if state["finished"] or not state["extending"]:
-            save_weights(network, self.folder / WEIGHTS)
+            save_weights(trainer.network, self.folder / WEIGHTS)
             if self.record:
-                results = {key: state[key] for key in ("finished", "keep_largest")} | {"steps": state["step"]}
-                replace(self.record, **results, validation_dice=dice, exported=False).save(self.folder)
-        if dice is not None and all(row["val_dice"] is None or row["val_dice"] < dice for row in earlier):
-            save_weights(network, self.folder / BEST_WEIGHTS)
+                _with_results(self.record, state, dice).save(self.folder)
+        if is_scored and _is_best([row.get(trainer.key_metric) for row in self.history], trainer.metric_cmp_fn):
+            save_weights(trainer.network, self.folder / BEST_WEIGHTS)
         write_json(self.folder / HISTORY, self.history)
 
     def _is_published(self) -> bool:
@@ -130,21 +151,30 @@ class Checkpoints:
             return read_json(self.folder / HISTORY) == self.history and (self.folder / WEIGHTS).exists()
         return False
 
-    def _resume(self, trainer: Trainer) -> None:
+    def _load(self, trainer: Trainer) -> dict[str, Any]:
         path = self.folder / CHECKPOINT
+        advice = (
+            f"To go on from the weights, train in a new `bundle_root` with `init_from` set to {self.folder / WEIGHTS}."
+        )
         try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = read_checkpoint(path)
+        except UserError as error:
+            raise UserError(f"Cannot resume: {error} {advice}") from error
+        try:
             trainer.load_state_dict(state)
-        except Exception as error:  # damaged files and other optimisers raise all kinds
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise UserError(
-                f"Cannot resume from {path}: it is damaged, or belongs to another optimiser ({error!r:.200}). To go on "
-                f"from its weights, train in a new `bundle_root` with `init_from` set to {self.folder / WEIGHTS}."
+                f"Cannot resume from {path}: it belongs to another optimiser or network ({error!r:.200}). {advice}"
             ) from error
+        return state
+
+    def _resume(self, trainer: Trainer) -> None:
+        state = self._load(trainer)
         step, budget = state["step"], trainer.budget
         self.history, self.extending = state["history"], state["extending"] or state["finished"]
-        trainer.state.metrics["keep_largest"] = state["keep_largest"]
         if not on_rank_zero(self._is_published):
-            on_rank_zero(lambda: self._publish(trainer.network, state))
+            on_rank_zero(lambda: self._publish(trainer, state))
+        on_rank_zero(lambda: self._repair(state))
         too_short = state["length"] != budget.length and budget.is_used_up(step)
         if (state["finished"] and trainer.finished) or (self.extending and too_short):
             say(f"The training in {self.folder} is finished. Give more `epochs` or `minutes` to go on.")
@@ -160,9 +190,25 @@ class Checkpoints:
             kept = f" The finished {WEIGHTS} stays until this longer run ends." if self.extending else ""
             say(f"Resuming after step {step}.{kept}")
 
+    def _repair(self, state: dict[str, Any]) -> None:
+        """Verify the weights. Those that a longer run is about to replace cannot be rebuilt, and are not needed."""
+        if state["finished"] or not state["extending"]:
+            repair_weights(self.folder)
 
-def save_weights(network: nn.Module, path: Path) -> None:
-    _save({key: tensor.cpu().contiguous() for key, tensor in network.state_dict().items()}, path)
+
+def _with_results(record: Record, state: dict[str, Any], dice: float | None) -> Record:
+    """Return `record` with what the training has found up to the checkpoint `state`."""
+    profile = {key: value for key, value in record.profile.items() if key != "confidence"}
+    if state.get("confidence") is not None:
+        profile["confidence"] = state["confidence"]
+    results = {"finished": state["finished"], "steps": state["step"], "keep_largest": state["keep_largest"]}
+    return replace(record, **results, validation_dice=dice, profile=profile, exported=False)
+
+
+def _is_best(scores: list[float | None], is_better: Callable[[float, float], bool]) -> bool:
+    """Tell whether the last epoch has a score, and a better one than any earlier epoch."""
+    *earlier, last = scores
+    return last is not None and all(score is None or is_better(last, score) for score in earlier)
 
 
 def _keep(folder: Path, moving: tuple[str, ...] = ()) -> None:
@@ -179,11 +225,3 @@ def _keep(folder: Path, moving: tuple[str, ...] = ()) -> None:
         with suppress(FileNotFoundError):
             (folder / name).replace(kept / name)
     say(f"A copy of the present model is in {kept}.")
-
-
-def _save(content: Any, path: Path) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:  # torch hides the system's error behind its own
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None

@@ -45,7 +45,7 @@ def _leave() -> None:
 
 
 def all_gather(function: Callable[[], Result]) -> list[Result]:
-    """Each process's result of `function`, by rank. A UserError in one is raised in all."""
+    """Return each process's result of `function`, by rank. A UserError in one is raised in all."""
     if world_size() == 1:
         return [function()]
     outcomes: list[Any] = [None] * world_size()
@@ -65,7 +65,7 @@ def on_rank_zero(function: Callable[[], Result]) -> Result:
 
 
 def all_reduce_max(*numbers: float) -> list[float]:
-    """Of each number, the largest value that any process has."""
+    """Return, for each number, the largest value that any process has."""
     if world_size() == 1:
         return list(numbers)
     tensor = torch.tensor(numbers, dtype=torch.float64)
@@ -74,7 +74,7 @@ def all_reduce_max(*numbers: float) -> list[float]:
 
 
 def all_reduce_sum(tensor: Tensor) -> Tensor:
-    """The sum over the processes, through which gradients pass."""
+    """Return the sum over the processes, through which gradients pass."""
     return tensor if world_size() == 1 else _Sum.apply(tensor)
 
 
@@ -90,17 +90,18 @@ class _Sum(torch.autograd.Function):
         return all_reduce_sum(gradient)
 
 
-def wrap_ddp(network: nn.Module) -> DistributedDataParallel:
+def wrap_ddp(network: nn.Module, *, init_sync: bool = True) -> DistributedDataParallel:
     """Average gradients, and give batch norms the joint batch. `SyncBatchNorm` needs GPUs, and waits for them."""
     for module in network.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.forward = partial(_joint_norm, module)  # type: ignore[method-assign]
     warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ only on axes of length one
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")  # torch 2.11 lacks its successor
-    return DistributedDataParallel(network, broadcast_buffers=False)
+    return DistributedDataParallel(network, broadcast_buffers=False, init_sync=init_sync)
 
 
 def _joint_norm(norm: Any, x: Tensor) -> Tensor:
+    """Apply a batch norm with the statistics of all processes' samples."""
     if not norm.training:
         return type(norm).forward(norm, x)
     channels_at_end = x.movedim(1, -1).float()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ignite.engine import Engine, Events
+from monai.engines import IterationEvents
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -24,9 +25,13 @@ OVERLAY_SECONDS = 120  # between overlays; drawing one takes as long as several 
 
 
 class TensorBoard:
-    """On the trainer it logs loss, learning rate and Dice; on the validator, an overlay of the first case.
+    """Log the loss, learning rate and metrics of a trainer, or an overlay of the first case of a validator.
 
     `SummaryWriter` writes in a thread, where a full disk gives a traceback and no clear error.
+
+    Args:
+        log_dir: The folder of the event files.
+        labels: The name of each label value, with the background first.
     """
 
     def __init__(self, log_dir: str | Path, labels: Mapping[str, str]) -> None:
@@ -38,16 +43,16 @@ class TensorBoard:
         if isinstance(engine, Trainer):
             engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: on_rank_zero(lambda: self.curves(engine)))
         elif rank() == 0:
-            engine.add_event_handler(Events.ITERATION_COMPLETED(lambda _, number: number == 1), self.overlay)
+            engine.add_event_handler(IterationEvents.FORWARD_COMPLETED, self.overlay)  # before any post-processing
 
     def curves(self, trainer: Trainer) -> None:
         values = {"train/loss": trainer.mean_loss, "train/learning_rate": trainer.optimizer.param_groups[0]["lr"]}
-        if "val_dice" in trainer.state.metrics:
-            values["validation/dice"] = trainer.state.metrics["val_dice"]
+        values |= {f"validation/{name.removeprefix('val_')}": value for name, value in trainer.scores.items()}
         self._log(trainer.state.iteration, [{"tag": tag, "simple_value": value} for tag, value in values.items()])
 
     def overlay(self, validator: Any) -> None:
-        if time.time() - self.drawn_at < OVERLAY_SECONDS and not getattr(validator.state, "is_last", True):
+        is_due = time.time() - self.drawn_at > OVERLAY_SECONDS or getattr(validator.state, "is_last", True)
+        if validator.state.iteration > 1 or not is_due:
             return
         case, logits = validator.state.batch, validator.state.output["pred"]
         image, truth, spacing = (case[key][0].numpy() for key in ("image", "label", "spacing"))

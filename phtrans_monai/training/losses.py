@@ -5,7 +5,7 @@ joint batch.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,15 @@ CHUNK = 2**22  # numbers in a temporary tensor; much larger ones are fetched fro
 
 @dataclass(eq=False)
 class DiceCELoss(nn.Module):
-    """MONAI's `DiceCELoss(softmax=True, to_onehot_y=True)`, with one tensor of the logits' size instead of many."""
+    """MONAI's `DiceCELoss(softmax=True, to_onehot_y=True)`, with one tensor of the logits' size instead of many.
+
+    Args:
+        batch: Whether Dice is taken over the whole batch as one, instead of for each sample.
+        include_background: Whether the background has a Dice term too.
+        squared_pred: Whether the probabilities are squared in Dice's denominator.
+        lambda_dice: The weight of the Dice term.
+        lambda_ce: The weight of the cross-entropy.
+    """
 
     batch: bool = False
     include_background: bool = False
@@ -37,7 +45,7 @@ class DiceCELoss(nn.Module):
         super().__init__()
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        """(batch, classes, *size) against class indices (batch, 1, *size)."""
+        """Compare logits (batch, classes, *size) with class indices (batch, 1, *size)."""
         batch, classes, *_, rows, columns = logits.shape
         planes = logits.movedim(1, -1).reshape(-1, rows * columns, classes)
         target = target.reshape(len(planes), -1, 1)
@@ -60,9 +68,10 @@ class DiceCELoss(nn.Module):
 
 
 class _SoftmaxSums(torch.autograd.Function):
-    """Of logits (planes, voxels, classes): each voxel's log-probability of `target`, and weighted sums of each class's.
+    """Give each voxel's log-probability of `target`, and the weighted sum of each class's probabilities in each plane.
 
-    Logits are taken relative to the target's, and classes are summed by matrix products, because torch is slow to
+    Logits have the shape (planes, voxels, classes).
+    They are taken relative to the target's, and classes are summed by matrix products, because torch is slow to
     reduce a short last axis. The gradient overwrites the one large tensor that the forward pass keeps.
     """
 
@@ -90,7 +99,12 @@ class _SoftmaxSums(torch.autograd.Function):
 class RegionLoss(nn.Module):
     """Sigmoid Dice and binary cross-entropy, with one output for each of the overlapping `regions`.
 
-    A region lists label values, and `values` gives the label value of each class.
+    Args:
+        regions: The label values that make up each output.
+        values: The label value of each class.
+        batch: Whether Dice is taken over the whole batch as one, instead of for each sample.
+        squared_pred: Whether the probabilities are squared in Dice's denominator.
+        lambda_bce: The weight of the cross-entropy.
     """
 
     members: Tensor
@@ -99,6 +113,7 @@ class RegionLoss(nn.Module):
         self,
         regions: Sequence[Sequence[int]],
         values: Sequence[int],
+        *,
         batch: bool = False,
         squared_pred: bool = False,
         lambda_bce: float = 1.0,
@@ -120,20 +135,41 @@ class RegionLoss(nn.Module):
 
 
 class DeepSupervisionLoss(nn.Module):
-    """`loss` on each output, finest first, against labels shrunk to it. Weights fall by `decay` and sum to one."""
+    """Apply a loss to each output of a network, against labels shrunk to that output's size.
 
-    def __init__(self, loss: nn.Module, decay: float = 0.5) -> None:
+    The outputs come finest first: as a list or, as DynUNet gives them, stacked along axis 1.
+
+    Args:
+        loss: A function of one output and its labels, ours or MONAI's.
+        decay: The factor by which each output's weight falls. The weights sum to one.
+    """
+
+    def __init__(self, loss: Callable, decay: float = 0.5) -> None:
         super().__init__()
         self.loss, self.decay = loss, decay
 
     def forward(self, outputs: Tensor | Sequence[Tensor], target: Tensor) -> Tensor:
-        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        outputs = output_levels(outputs, target.ndim)
         weights = [self.decay**level for level in range(len(outputs))]
         terms = [
-            self.loss(logits, _shrunk(target, logits.shape[2:])) * weight
+            self.loss(logits, _shrunk(target, logits.shape[2:])).mean() * weight
             for logits, weight in zip(outputs, weights, strict=True)
         ]
         return torch.stack(terms).sum() / sum(weights)
+
+
+def output_levels(outputs: Tensor | Sequence[Tensor], ndim: int) -> list[Tensor]:
+    """Return a network's outputs as a list of logits with `ndim` axes each, finest first."""
+    if not isinstance(outputs, Tensor):
+        return list(outputs)
+    return list(outputs.unbind(1)) if outputs.ndim > ndim else [outputs]
+
+
+def over_all_outputs(loss: Callable) -> Callable:
+    """Let a loss of MONAI's or ours that takes one output take those of deep supervision. Others stay as they are."""
+    kind = type(loss)
+    takes_one = kind.__module__.startswith(("monai.losses", __name__)) and kind.__name__ != "DeepSupervisionLoss"
+    return DeepSupervisionLoss(loss) if takes_one else loss
 
 
 def _shrunk(target: Tensor, size: torch.Size) -> Tensor:
@@ -141,12 +177,12 @@ def _shrunk(target: Tensor, size: torch.Size) -> Tensor:
 
 
 def _dice(overlap: Tensor, total: Tensor, batch: bool) -> Tensor:
-    """From sums (batch, classes): for each sample or, with `batch`, for all of them as one."""
+    """Return Dice from sums of shape (batch, classes), for each sample or, with `batch`, for all of them as one."""
     if batch:
         overlap, total = all_reduce_sum(torch.stack([overlap, total]).sum(dim=1))
     return (2 * overlap + SMOOTH) / (total + SMOOTH)
 
 
 def _mean(values: Tensor, count: Tensor) -> Tensor:
-    """Processes may hold unequal numbers of labelled voxels, and each voxel is to count the same."""
+    """Average so that each labelled voxel counts the same, although processes may hold unequal numbers of them."""
     return values.sum() * world_size() / all_reduce_sum(count).clamp(min=1)

@@ -12,14 +12,28 @@ from torch.utils.checkpoint import checkpoint
 from ..base.progress import say
 from ..planning.machine import activation_bytes, free_memory
 from .distributed import all_reduce_max
+from .losses import output_levels
 
 CPU_ROOM = 6e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
+OUT_OF_MEMORY = ("out of memory", "_alloc_failed")  # in the messages of CUDA and Triton, and of cuDNN and cuBLAS
 
 Outputs = Tensor | list[Tensor]
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Tell whether a device ran out of memory. The compiler and MONAI's transforms wrap that error in their own."""
+    while error is not None:
+        if isinstance(error, torch.OutOfMemoryError) or any(words in str(error).lower() for words in OUT_OF_MEMORY):
+            return True
+        error = error.__cause__ or getattr(error, "inner_exception", None)
+    return False
+
+
 class Recomputation(nn.Module):
-    """Runs a batch in `parts`, keeping the activations of the last alone, and in the end of one stage at a time."""
+    """Run a network on a batch in `parts`, and keep only the last part's activations for the backward pass.
+
+    When each part is a single sample, the last resort is to keep those of one stage of the network at a time.
+    """
 
     def __init__(self, network: nn.Module, inferer: Callable[[Tensor, nn.Module], Outputs]) -> None:
         super().__init__()
@@ -34,7 +48,7 @@ class Recomputation(nn.Module):
             pass
 
     def make_room(self, batch_size: int) -> bool:
-        """Take the next step towards less memory. False when there is none left."""
+        """Take the next step towards less memory, and return False if there is none left."""
         if self.parts < batch_size:
             self.parts = min(2 * self.parts, batch_size)
             say(f"To save memory, each batch runs in {self.parts} parts.")
@@ -50,10 +64,15 @@ class Recomputation(nn.Module):
 
     def forward(self, images: Tensor) -> Outputs:
         if self.parts == 1:
-            return self.inferer(images, self.network)
+            return self._run(images)
         *earlier, last = images.tensor_split(min(self.parts, len(images)))
-        outputs: list[Any] = [checkpoint(self.inferer, part, self.network, use_reentrant=False) for part in earlier]
-        outputs.append(self.inferer(last, self.network))
+        outputs: list[Any] = [checkpoint(self._run, part, use_reentrant=False) for part in earlier]
+        outputs.append(self._run(last))
         if isinstance(outputs[0], Tensor):
             return torch.cat(outputs)
         return [torch.cat(level) for level in zip(*outputs, strict=True)]
+
+    def _run(self, images: Tensor) -> Outputs:
+        outputs = self.inferer(images, self.network)
+        is_plain = isinstance(outputs, Tensor) and outputs.ndim == images.ndim
+        return outputs if is_plain else output_levels(outputs, images.ndim)

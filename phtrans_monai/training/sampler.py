@@ -18,14 +18,18 @@ from .cache import CachedDataset
 
 @dataclass
 class PatchLoader:
-    """Batches of random patches, of which the share `foreground` lie on a voxel of a random class.
+    """Batches of random patches. Batch n depends on `seed` and n alone, so training resumes by setting `start`.
 
-    Each patch comes in the middle of a larger sample of `source_size`, which leaves the augmentation room to move.
-    A 2D `patch_size` gives slices. Batch n depends on `seed` and n alone, so training resumes by setting `start`.
-    Each process gets its own `batch_size` samples of one joint batch.
-
-    `num_workers` threads cut batches ahead, into pinned memory if a GPU is in use. That is only copying, so
-    processes would add nothing but a need for shared memory, and a SIGTERM would end them before the run is saved.
+    Args:
+        dataset: The preprocessed cases.
+        batch_size: The samples of each process, which are its share of one joint batch.
+        patch_size: The size that the network sees. A 2D one gives slices.
+        source_size: The size of a sample. Its patch lies in the middle, which leaves the augmentation room to move.
+        foreground: The share of patches that lie on a voxel of a random class.
+        seed: The seed of all draws.
+        num_workers: The threads that cut batches ahead, into pinned memory if a GPU is in use. That is only copying, so
+            processes would add nothing but a need for shared memory, and a SIGTERM would end them before the save.
+        start: The number of the first batch.
     """
 
     dataset: CachedDataset

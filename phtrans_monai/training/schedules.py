@@ -6,6 +6,12 @@ from dataclasses import dataclass
 
 @dataclass
 class PolyDecay:
+    """Fall to zero, as nnU-Net's rate does.
+
+    Args:
+        power: The exponent on the share of the run that is left.
+    """
+
     power: float
 
     def __call__(self, progress: float) -> float:
@@ -14,7 +20,12 @@ class PolyDecay:
 
 @dataclass
 class WarmupDecay:
-    """Rise over the first share `warmup` of a run, stay, and fall to zero over the last share `decay`."""
+    """Rise linearly, stay, and fall linearly to zero.
+
+    Args:
+        warmup: The share of the run over which the rate rises.
+        decay: The share over which it falls.
+    """
 
     warmup: float
     decay: float
@@ -25,7 +36,11 @@ class WarmupDecay:
 
 @dataclass
 class CosineDecay:
-    """Fall to the share `floor` of the rate."""
+    """Fall along half a cosine.
+
+    Args:
+        floor: The share of the rate that is left at the end.
+    """
 
     floor: float
 

@@ -10,14 +10,14 @@ NOTICE = b"\nStopping once this step is saved. Ctrl-C again stops at once.\n"
 
 
 class StopRequest:
-    """`signal` is the number of the signal that has come, or 0."""
+    """Note a signal instead of obeying it. `signal` is the number of the one that has come, or 0."""
 
     def __init__(self) -> None:
         self.signal = 0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Python gives signals to the main thread alone, so in a host's worker thread they remain the host's."""
+        """Take the signals over. Python gives them to the main thread alone, so a host's worker leaves them be."""
         kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         earlier = {kind: signal.signal(kind, self._note) for kind in kinds}
         try:

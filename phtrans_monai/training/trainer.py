@@ -6,42 +6,62 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import torch
 from ignite.engine import EventEnum, Events
 from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
-from monai.transforms import Randomizable
 from torch import Tensor, nn
 
 from ..base.errors import UserError
 from ..base.progress import say
-from ..base.ranks import rank, world_size
-from ..inference.runtime import autocast, channels_last, choose_device, half_precision
+from ..inference.runtime import announce_device, choose_device
+from .augmentation import Augmentation
 from .budget import Budget
 from .compiling import repays_compiling
-from .distributed import all_gather, all_reduce_max, all_reduce_sum, wrap_ddp
+from .distributed import all_gather, all_reduce_max, on_rank_zero
+from .losses import over_all_outputs
 from .memory import Recomputation
-from .optimisation import clip_gradients
+from .pauses import running_since
 from .sampler import PatchLoader
 from .signals import StopRequest
+from .step import Step
+from .stock_handlers import StockHandlers
 
-PATIENCE = 10  # steps between looks at the loss; each look waits for the GPU
+LOSS_CHECK_INTERVAL = 10  # steps between looks at the loss; each look waits for the GPU
 
 
 class TrainerEvents(EventEnum):
     STOPPING = "stopping"  # a signal is about to end the run within an epoch
+    STEP_CLOSING = "step_closing"  # every handler has seen the end of the step
+    ENDED_EARLY = "ended_early"  # at the end of an epoch, a handler has made it the last
+    EPOCH_CLOSING = "epoch_closing"  # every handler has seen the end of the epoch
 
 
 class Trainer(SupervisedTrainer):
     """MONAI's supervised trainer with augmentation on the device, gradient clipping and a time budget.
 
+    A handler that calls `terminate`, as `EarlyStopHandler` does, finishes the run: it is validated and saved as such.
+
     Args:
+        device: Where to train, or "auto".
         max_epochs: The length of the run. If it is None, the run ends `minutes` after `started` instead.
-        lr_schedule: The factor on the learning rate, from the run's progress between 0 and 1.
-        amp: Use mixed precision where the hardware has it.
-        compile: Whether to compile the network. None does so on a GPU, if the run is long enough to repay it.
+        epoch_length: The steps in an epoch.
+        train_data_loader: The stream of patches.
+        network: The network, already on `device`.
+        optimizer: The optimiser, whose learning rates are the highest of the run.
+        loss_function: A function of logits and labels. One of MONAI's is applied to each output of deep supervision.
+        lr_schedule: The factor on the learning rate, from the run's progress between 0 and 1. It is not used if a
+            `LrScheduleHandler` sets the rate, and None keeps the rate constant.
+        augmentation: A dictionary transform of "image" and "label". This package's transforms get whole batches, and
+            all others single samples.
+        max_grad_norm: The norm to which gradients are clipped, if any.
+        minutes: The time budget, which leaves out pauses and counts across resumes.
+        started: The value of `time.time()` from which the budget counts; by default, now.
         seed: Each sample of each step draws its random numbers from this, so a resumed run repeats them.
+        amp: Whether to use mixed precision where the hardware has it.
+        compile: Whether to compile the network. None does so on a GPU, if the run is long enough to repay it.
+        inferer: How the network is called; by default, directly.
+        train_handlers: Ours and MONAI's handlers, in the order in which they run.
     """
 
     def __init__(
@@ -53,8 +73,9 @@ class Trainer(SupervisedTrainer):
         network: nn.Module,
         optimizer: torch.optim.Optimizer,
         loss_function: Callable,
-        lr_schedule: Callable[[float], float],
+        lr_schedule: Callable[[float], float] | None,
         augmentation: Callable,
+        *,
         max_grad_norm: float | None = None,
         minutes: float | None = None,
         started: float | None = None,
@@ -66,27 +87,38 @@ class Trainer(SupervisedTrainer):
     ) -> None:
         if not (max_epochs or minutes):
             raise UserError("Training needs a length. Give `epochs` or `minutes`.")
-        device = choose_device(device)
+        device, loader = choose_device(device), train_data_loader
+        arguments = device, max_epochs or 2**31, loader, network, optimizer, loss_function, epoch_length
+        super().__init__(*arguments, inferer=inferer, decollate=False)
         steps = max_epochs * epoch_length if max_epochs else None
         self.budget = Budget(steps, minutes and 60 * minutes, started or time.time())
-        self.lr_schedule, self.augmentation, self.max_grad_norm = lr_schedule, augmentation, max_grad_norm
-        self.seed, self.mixed = seed, amp
-        self.compiled = repays_compiling(device, self.budget) if compile is None else compile
-        self.rates = [group["lr"] for group in optimizer.param_groups]
-        self.grad_scaler = torch.amp.GradScaler(device.type, enabled=amp and half_precision(device) == torch.float16)
+        self.recomputation = Recomputation(network, self.inferer)
+        self.step = Step(
+            Augmentation(augmentation, seed, device, loader.source_size, loader.patch_size),
+            self.recomputation,
+            over_all_outputs(loss_function),
+            optimizer,
+            max_grad_norm=max_grad_norm,
+            amp=amp,
+            compiled=repays_compiling(device, self.budget) if compile is None else compile,
+        )
+        self.lr_schedule, self.rates = lr_schedule, [group["lr"] for group in optimizer.param_groups]
+        self.stock_handlers = StockHandlers(self, train_handlers)
         self.cleanup = ExitStack()  # for handlers; it unwinds however the run ends
         self.stop = StopRequest()
         self.losses: list[Tensor] = []  # of the open epoch
         self.steps_run, self.step_seconds, self.progress = 0, 0.0, 0.0
-        arguments = device, max_epochs or 2**31, train_data_loader, network, optimizer, loss_function, epoch_length
-        super().__init__(*arguments, inferer=inferer, decollate=False)
-        self.recomputation = Recomputation(network, self.inferer)
-        self.model: nn.Module = self.recomputation
+        self.key_metric = "val_dice"  # the entry of `state.metrics` that, with `metric_cmp_fn`, picks the best weights
+        self.keep_largest: list[list[int]] = []  # the post-processing that the last validation chose
+        self.confidence: float | None = None  # how sure the network was of the cases in that validation
+        self._attach_handlers(train_handlers)
+
+    def _attach_handlers(self, handlers: Sequence) -> None:
         self.register_events(*TrainerEvents)
-        self.add_event_handler(Events.ITERATION_COMPLETED, self._review)
-        self._register_handlers(train_handlers)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._review_step)
+        self._register_handlers(handlers)
         self.add_event_handler(Events.STARTED, self._begin)
-        self.add_event_handler(Events.ITERATION_COMPLETED, self.stop_if_asked)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._close_step)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._close_epoch)
 
     @property
@@ -95,12 +127,21 @@ class Trainer(SupervisedTrainer):
 
     @property
     def mean_loss(self) -> float:
-        """Over the open epoch's steps with a finite loss."""
-        losses = torch.stack(self.losses)
+        """The mean over the open epoch's steps that had a finite loss."""
+        losses = torch.stack(self.losses).cpu()
         return losses[losses.isfinite()].mean().item()
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The metrics of the open epoch's validation that are finite numbers."""
+        metrics = self.state.metrics.items()
+        return {
+            name: float(value) for name, value in metrics if isinstance(value, float | int) and math.isfinite(value)
+        }
 
     def run(self) -> None:  # type: ignore[override]
         with self.cleanup:
+            self.cleanup.callback(self.step.close)
             super().run()
 
     def stop_if_asked(self) -> None:
@@ -118,14 +159,18 @@ class Trainer(SupervisedTrainer):
             "seconds": self.budget.spent,
             "length": self.budget.length,
             "progress": self.progress,
-            "losses": [loss.item() for loss in self.losses],
+            "losses": torch.stack(self.losses).tolist() if self.losses else [],
             "parts": self.recomputation.parts,
+            "keep_largest": self.keep_largest,
+            "confidence": self.confidence,
         }
 
     def load_state_dict(self, state: Any) -> None:
         for name, part in self._parts().items():
-            if state[name]:  # the scaler's is empty where it was not needed
+            if state.get(name):  # the scaler's and the handlers' are empty where they were not needed
                 part.load_state_dict(state[name])
+        if not self.stock_handlers.resumes_schedule(state.get("handlers", {})):
+            self._set_rates(self.rates)
         step = state["step"]
         self.state.iteration, self.state.epoch = step, step // self.state.epoch_length
         self.state.max_epochs = max(self.state.max_epochs, self.state.epoch + 1)
@@ -137,12 +182,20 @@ class Trainer(SupervisedTrainer):
             self.recomputation.parts = state["parts"]
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.network, "optimizer": self.optimizer, "scaler": self.grad_scaler}
+        parts = self.network, self.optimizer, self.step.scaler, self.stock_handlers
+        return dict(zip(("model", "optimizer", "scaler", "handlers"), parts, strict=True))
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
 
     def _begin(self) -> None:
-        """A run that was stopped after an epoch's last step still owes that epoch its validation."""
+        """Start listening for signals. A run that was stopped after an epoch's last step still owes its validation."""
         if self.should_terminate:
             return
+        announce_device("Training", self.state.device, self.step.amp)
+        if self.stock_handlers.schedulers and self.lr_schedule:
+            say("LrScheduleHandler sets the learning rate, in place of `lr_schedule`.")
         self.cleanup.enter_context(self.stop.listening())
         epochs = self.state.iteration / self.state.epoch_length
         if self.losses and (self.finished or epochs.is_integer()):
@@ -151,102 +204,64 @@ class Trainer(SupervisedTrainer):
         if self.finished:
             self.terminate()
 
-    def _set_up(self, batch: dict[str, Tensor]) -> None:
-        all_gather(self.budget.begin)
-        [self.progress] = all_reduce_max(self.budget.progress(self.state.iteration - 1))
-        torch.backends.cudnn.benchmark = True
-        if self.state.device.type == "cpu" or world_size() > 1:  # neither can try a step again
-            with autocast(self.state.device, self.mixed):
-                self.recomputation.fit(batch["image"])
-        if world_size() > 1:
-            self.model = wrap_ddp(self.recomputation)
-            self.cleanup.callback(setattr, self, "model", self.recomputation)  # it holds on to the process group
-        if self.compiled:
-            say("Compiling the network, which takes a minute or two.")
-            self.network.compile(dynamic=False)
-        self.network.train()
-
-    def _iteration(self, engine: SupervisedTrainer, batch: dict[str, Tensor]) -> dict:
-        self.step_began = time.perf_counter()
-        self.state.output = batch = self._augmented(batch)
+    def _iteration(self, engine: SupervisedTrainer, batch: dict[str, Tensor]) -> Any:
+        self.step_began = time.time()
         if self.steps_run == 0:
-            self._set_up(batch)
-        factor = self.lr_schedule(self.progress)
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * factor
-        while not self._backward():
-            if world_size() > 1:
-                raise UserError(f"The memory of {self.state.device} ran out. Lower `batch_size` or `patch_size`.")
-            if not self.recomputation.make_room(len(batch["image"])):
-                raise UserError(
-                    f"One patch does not fit in the memory of {self.state.device}. Choose a smaller `patch_size`."
-                )
-        self.grad_scaler.unscale_(self.optimizer)
-        clip_gradients(self.optimizer, self.max_grad_norm or math.inf)
-        self.grad_scaler.step(self.optimizer)
-        self.grad_scaler.update()
+            all_gather(self.budget.begin)
+            [self.progress] = all_reduce_max(self.budget.progress(self.state.iteration - 1))
+        if self.lr_schedule and not self.stock_handlers.schedulers:
+            self._set_rates([rate * self.lr_schedule(self.progress) for rate in self.rates])
+        output = self.step(self, batch)
+        samples = zip(output["image"], output["label"], strict=True)  # MONAI's handlers expect a list of samples
+        self.state.output = [{"image": image, "label": label, "loss": output["loss"]} for image, label in samples]
         self.fire_event(IterationEvents.MODEL_COMPLETED)
-        return batch
+        return self.state.output
 
-    def _augmented(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A sample's draws follow its place in the joint batch, whichever process holds it."""
-        batch = {key: batch[key].to(self.state.device, non_blocking=True) for key in ("image", "label")}
-        size, samples = len(batch["image"]), []
-        for index in range(size):
-            self._seed(rank() * size + index)
-            samples.append(self.augmentation({key: tensor[index : index + 1] for key, tensor in batch.items()}))
-        image, label = (torch.cat([sample[key] for sample in samples]) for key in batch)
-        return {"image": channels_last(image), "label": label}
-
-    def _seed(self, place: int) -> None:
-        seed = int(np.random.SeedSequence([self.seed, self.state.iteration, place]).generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` is slow: it visits every kind of device
-        if self.state.device.type == "cuda":
-            with torch.cuda.device(self.state.device):
-                torch.cuda.manual_seed(seed)
-        if any(isinstance(step, Randomizable) for step in getattr(self.augmentation, "transforms", ())):
-            self.augmentation.set_random_state(seed)  # type: ignore[attr-defined]
-
-    def _backward(self) -> bool:
-        """Compute the gradients. False if memory ran out."""
-        output = self.state.output
-        self.optimizer.zero_grad()
-        try:
-            with autocast(self.state.device, self.mixed):
-                logits = self.model(output["image"])
-                self.fire_event(IterationEvents.FORWARD_COMPLETED)
-                loss = self.loss_function(logits, output["label"]).mean()
-            del logits
-            output["loss"] = all_reduce_sum(loss.detach()) / world_size()
-            self.fire_event(IterationEvents.LOSS_COMPLETED)
-            self.grad_scaler.scale(loss).backward()
-        except torch.OutOfMemoryError:
-            return False
-        self.fire_event(IterationEvents.BACKWARD_COMPLETED)
-        return True
-
-    def _review(self) -> None:
-        """After each step: end the run when its budget is spent, or when the loss stays non-finite."""
+    def _review_step(self) -> None:
+        """Keep the step's loss and time, and end the run if its budget is spent."""
         step = self.state.iteration
-        self.losses.append(self.state.output["loss"])
+        self.losses.append(self.state.output[0]["loss"])
         self.steps_run += 1
         if self.steps_run == 1:
             self.budget.start_schedule()  # compiling must not use up the warm-up
         [self.progress] = all_reduce_max(self.budget.progress(step))
-        if self.finished or step % PATIENCE == 0 or step % self.state.epoch_length == 0:
-            recent = torch.stack(self.losses[-PATIENCE:]).cpu()
-            if 2 * recent.isfinite().sum() <= len(recent) and not recent[-1].isfinite():
-                raise UserError(
-                    f"The loss is {recent[-1]} at step {step}, as in most recent steps. Lower `learning_rate`, or "
-                    "set `amp` to False. The last checkpoint is unchanged."
-                )
+        if self.finished or step % LOSS_CHECK_INTERVAL == 0 or step % self.state.epoch_length == 0:
+            self._refuse_lasting_non_finite_loss()
         share = max(0.05, 1 / max(1, self.steps_run - 1))  # the second step replaces the slow first
-        self.step_seconds += (time.perf_counter() - self.step_began - self.step_seconds) * share
+        self.step_seconds += (running_since(self.step_began) - self.step_seconds) * share
+
+    def _refuse_lasting_non_finite_loss(self) -> None:
+        recent = torch.stack(self.losses[-LOSS_CHECK_INTERVAL:]).cpu()
+        if 2 * recent.isfinite().sum() <= len(recent) and not recent[-1].isfinite():
+            raise UserError(
+                f"The loss is {recent[-1]} at step {self.state.iteration}, as in most recent steps. Lower "
+                "`learning_rate`, or set `amp` to False. The last checkpoint is unchanged."
+            )
+
+    def _close_step(self) -> None:
+        self._finish_if_terminated()
         if self.finished:
-            self.state.max_epochs = self.state.epoch
             self.terminate_epoch()
+        self.fire_event(TrainerEvents.STEP_CLOSING)
+        self.stop_if_asked()
 
     def _close_epoch(self) -> None:
+        if self._finish_if_terminated():
+            self.fire_event(TrainerEvents.ENDED_EARLY)
+            self.should_terminate = False  # that validation may ask once more
+        if self.stock_handlers.schedulers:  # one that follows validation has seen only this process's cases
+            self._set_rates(on_rank_zero(lambda: [group["lr"] for group in self.optimizer.param_groups]))
+        if self.finished:
+            self.state.max_epochs = self.state.epoch
+        self.fire_event(TrainerEvents.EPOCH_CLOSING)
         self.losses.clear()
-        self.state.metrics.pop("val_dice", None)
+        self.state.metrics.clear()
         self.stop_if_asked()
+
+    def _finish_if_terminated(self) -> bool:
+        """If a handler in any process has asked to terminate, make this the last step of a finished run."""
+        asked, self.should_terminate = any(all_reduce_max(bool(self.should_terminate))), False
+        if ends_early := asked and not self.finished:
+            say(f"A handler has ended the run after step {self.state.iteration}.")
+            self.progress = 1.0
+        return ends_early

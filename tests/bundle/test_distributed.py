@@ -12,8 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from functorch.compile import nop
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
+from torch._dynamo.backends.common import aot_autograd
 
 import phtrans_monai as p
 from phtrans_monai.base.errors import user_error_in
@@ -26,6 +28,10 @@ PLAIN = {
     "amp": False,
 }
 ONE_CASE = {"val_fraction": 0.1, "loss#loss#batch": False}
+
+
+def refuse(*_):
+    raise RuntimeError("no compiler for the backward pass")
 
 
 def play(folder):
@@ -52,6 +58,8 @@ def play(folder):
     if rank:
         sys.addaudithook(no_writing)
     run("joint")
+    with torch.compiler.set_stance(force_backend=aot_autograd(fw_compiler=nop, bw_compiler=refuse)):
+        run("uncompiled", compile=True)
     run("one case", **ONE_CASE)
     run("signal", Events.ITERATION_STARTED(once=4), lambda: rank and signal.raise_signal(signal.SIGTERM))
     run("resumed", root="signal")
@@ -112,6 +120,12 @@ def test_a_signal_to_one_process_stops_both_and_the_resume_is_exact(folder, ends
 def test_the_writers_error_and_the_faster_clock_end_both(ends):
     assert "Cannot write" in ends["error"][0] and ends["error"][1] == 3
     assert ends["budget"] == ["finished", 5]
+
+
+def test_a_compiler_that_fails_in_the_backward_pass_leaves_both_training(folder, ends):
+    assert ends["uncompiled"] == ["finished", 6] and "goes on uncompiled" in (folder / "stderr.txt").read_text()
+    weights = (torch.load(folder / name / "model.pt")["model.0.conv.weight"] for name in ("uncompiled", "joint"))
+    torch.testing.assert_close(*weights)
 
 
 def test_scoring_waits_for_the_slower_process(ends, balls):

@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
@@ -20,6 +21,7 @@ from PIL import Image
 
 import phtrans_monai as p
 from phtrans_monai.models.record import Record
+from phtrans_monai.models.repair import repair_weights
 
 
 def on(event, action):
@@ -137,6 +139,32 @@ def test_a_signal_cuts_validation_short_and_the_resume_repeats_it(planned, unbro
     assert outcome(planned) == outcome(unbroken)
 
 
+def zero_a_part_of(path):
+    content = bytearray(path.read_bytes())
+    with zipfile.ZipFile(path) as archive:  # of a tensor, so that torch would still load the file
+        largest = max((each for each in archive.infolist() if "/data/" in each.filename), key=lambda e: e.file_size)
+    content[largest.header_offset + 512 : largest.header_offset + 1024] = bytes(512)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("spoil", [zero_a_part_of, Path.unlink])
+@pytest.mark.parametrize("by_resuming", [False, True])
+def test_spoilt_weights_are_rebuilt_from_the_checkpoint(finished, unbroken, tiny, spoil, by_resuming):
+    spoil(finished / "models/model.pt")
+    p.train(finished, **tiny) if by_resuming else repair_weights(finished / "models")
+    assert outcome(finished)[:2] == outcome(unbroken)[:2]
+
+
+def test_damage_that_cannot_be_repaired_is_refused(finished, tiny):
+    folder = finished / "models"
+    zero_a_part_of(folder / "checkpoint.pt")
+    with pytest.raises(p.UserError, match=r"checkpoint\.pt is damaged.*init_from"):
+        p.train(finished, **tiny | {"epochs": 3})
+    zero_a_part_of(folder / "model.pt")
+    with pytest.raises(p.UserError, match=r"model\.pt is damaged"):
+        repair_weights(folder)
+
+
 def test_a_second_ctrl_c_stops_at_once(planned, tiny):
     handler = on(IterationEvents.FORWARD_COMPLETED, lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
     with pytest.raises(KeyboardInterrupt):
@@ -170,6 +198,10 @@ def test_a_finished_model_outlasts_a_longer_run(finished, tiny):
         p.train(finished, **tiny | first_in(finished, handler) | {"epochs": 4})
     p.train(finished, **tiny)  # the earlier command must not publish the half-done weights
     assert model.read_bytes() == before and step_of(finished) == 10
+    zero_a_part_of(model)
+    with pytest.raises(p.UserError, match="damaged"):  # nor may a repair
+        repair_weights(model.parent)
+    model.write_bytes(before)
     p.train(finished, **tiny | {"epochs": 4})
     assert (
         [path.read_bytes() for path in finished.glob("models/earlier/*/model.pt")] == [before] != [model.read_bytes()]

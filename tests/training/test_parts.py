@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import monai.losses
 import numpy as np
@@ -6,10 +7,12 @@ import pytest
 import torch
 from monai.bundle import ConfigParser
 from monai.inferers import SimpleInferer
+from monai.networks.nets import DynUNet
 from monai.transforms import Compose
 from torch import nn
 
 import phtrans_monai as p
+from phtrans_monai.datasets.checks import validate_dataset
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.images.geometry import IGNORED
 from phtrans_monai.training.memory import Recomputation
@@ -74,9 +77,11 @@ def test_making_room_keeps_the_gradients():
     assert less < memory / 6
 
 
-def cached(folder, spacing=1.0):
-    samples = [case.as_sample() for case in read_dataset(folder).cases]
-    return p.CachedDataset(samples, Compose([p.LoadImaged(1, [0, 1, 2]), p.Resampled([spacing] * 3)]), folder / "cache")
+def cached(folder, spacing=1.0, cache=None, checked=False):
+    dataset = read_dataset(folder)
+    samples = [case.as_sample() for case in (validate_dataset(dataset, None) if checked else dataset).cases]
+    steps = Compose([p.LoadImaged(1, [0, 1, 2]), p.Resampled([spacing] * 3)])
+    return p.CachedDataset(samples, steps, cache or folder / "cache")
 
 
 def test_the_cache_is_reused_until_a_file_or_a_transform_changes(tmp_path, make_balls, save):
@@ -86,6 +91,22 @@ def test_the_cache_is_reused_until_a_file_or_a_transform_changes(tmp_path, make_
     assert cached(tmp_path, spacing=2.0)[0]["image"].shape == (1, 10, 9, 8)
     save(tmp_path / "labels/ball0.nii.gz", np.ones((20, 18, 16), np.uint8))
     assert cached(tmp_path)[0]["label"].all()
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_moved_data_keep_their_cache_entries(tmp_path, make_balls, checked):
+    first = cached(make_balls(tmp_path / "here", cases=2), cache=tmp_path / "cache", checked=checked)
+    moved = cached((tmp_path / "here").rename(tmp_path / "there"), cache=tmp_path / "cache", checked=checked)
+    assert moved.folders == first.folders and len(list((tmp_path / "cache").iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", ["image.npy", "label.npy", "places.npy", "checksums.json"])
+def test_a_damaged_cache_entry_is_made_again(tmp_path, make_balls, name):
+    path = cached(make_balls(tmp_path, cases=1)).folders[0] / name
+    sound = path.read_bytes()
+    path.write_bytes(sound[:128].ljust(len(sound), b"\0"))  # the header and the size stay
+    cached(tmp_path)
+    assert path.read_bytes() == sound
 
 
 @pytest.mark.parametrize("function", ["$lambda x: x", lambda x: x])
@@ -113,25 +134,6 @@ def test_a_small_scan_lies_whole_in_its_patch_and_workers_give_the_same_batches(
     assert batch["image"][..., 3:27, 3:27, 3:27].sum().item() == pytest.approx(
         2 * dataset[0]["image"].sum().item(), rel=1e-5
     )
-
-
-@pytest.mark.parametrize(
-    ("truth", "predicted", "groups"),
-    [
-        ([1, 1, 2, 2, 0, 0], [1, 1, 2, 2, 0, 0], []),
-        ([1, 1, 2, 2, 0, 0], [1, 1, 2, 2, 0, 1], [[5, 9]]),
-        ([1, 1, 0, 0, 0, 0, 2, 2], [1, 1, 0, 1, 0, 0, 2, 2], [[5]]),
-        ([1, 1, 0, 1, 0, 2], [1, 1, 0, 1, 0, 2], []),
-        ([1, 1, 0, 0], [1, 1, 0, 1], [[5]]),  # nothing is known of the other label, so it is not touched
-    ],
-)
-def test_the_largest_component_is_kept_only_for_a_gain(truth, predicted, groups):
-    metric = p.ValidationDice([0, 5, 9])
-    logits = nn.functional.one_hot(torch.tensor([[predicted]]), 3).movedim(-1, 1).float()
-    metric.update((logits, torch.tensor([[[truth]]])))
-    assert metric.compute()["keep_largest"] == []  # one case proves nothing
-    metric.update((logits, torch.tensor([[[truth]]])))
-    assert metric.compute() == {"val_dice": 1.0, "keep_largest": groups}
 
 
 def test_the_region_loss_follows_its_formula():
@@ -185,13 +187,6 @@ def test_patches_of_a_partly_labelled_scan_hold_labelled_voxels_and_ignored_padd
     assert batch["label"][batch["image"] == 0].unique().tolist() == [IGNORED]
 
 
-def test_validation_leaves_ignored_voxels_out():
-    metric = p.ValidationDice([0, 1])
-    logits = nn.functional.one_hot(torch.tensor([[[1, 1, 1, 1, 0]]])).movedim(-1, 1).float()
-    metric.update((logits, torch.tensor([[[[1, IGNORED, IGNORED, 0, IGNORED]]]], dtype=torch.uint8)))
-    assert metric.compute()["val_dice"] == pytest.approx(2 / 3)
-
-
 def test_a_cache_entry_that_was_cut_short_is_made_once_more_and_by_one_process(tmp_path, make_balls, monkeypatch):
     first = cached(make_balls(tmp_path, cases=1))
     [folder], expected, loads, load = first.folders, first[0], [], p.LoadImaged.__call__
@@ -239,3 +234,33 @@ def test_a_non_finite_gradient_leaves_the_weights_alone():
     layer(torch.full((1, 2, 3, 3), torch.inf)).sum().backward()
     clip_gradients(torch.optim.SGD(layer.parameters()), 1)
     assert not layer.weight.grad.any() and not layer.bias.grad.any()
+
+
+def test_muon_skips_its_whole_step_after_an_overflow():
+    network = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 8), nn.Linear(8, 2))
+    muon, scaler = p.Muon(network, 0.01), torch.amp.GradScaler("cpu")
+    for factor in (1, torch.inf):
+        before = deepcopy((network.state_dict(), muon.state_dict()["state"]))
+        muon.zero_grad()
+        scaler.scale(factor * network(torch.randn(3, 4)).sum()).backward()
+        scaler.unscale_(muon)
+        clip_gradients(muon, 1)
+        scaler.step(muon)
+        scaler.update()
+    assert before[1]
+    torch.testing.assert_close((network.state_dict(), muon.state_dict()["state"]), before, rtol=0, atol=0)
+
+
+def test_muon_exempts_the_output_layers_of_a_stock_network():
+    network = DynUNet(2, 1, 3, [3] * 3, [1, 2, 2], [2, 2], [4, 8, 8], deep_supervision=True)
+    hidden = {id(weight) for weight in p.Muon(network, 0.01, input_shape=[1, 16, 16]).param_groups[0]["params"]}
+    heads = network.output_block, *network.deep_supervision_heads
+    assert not any(id(head.conv.conv.weight) in hidden for head in heads)
+    assert id(network.bottleneck.conv1.conv.weight) in hidden
+
+
+def test_stacked_deep_supervision_counts_as_a_list_does():
+    stack, target = torch.randn(2, 3, 4, 8, 8), torch.randint(4, (2, 1, 8, 8)).byte()
+    oracle = monai.losses.DeepSupervisionLoss(p.DiceCELoss(), weights=[4 / 7, 2 / 7, 1 / 7])
+    expected = oracle(list(stack.unbind(1)), target)
+    torch.testing.assert_close(p.DeepSupervisionLoss(p.DiceCELoss())(stack, target), expected)

@@ -6,6 +6,7 @@ val_fraction: 0.1
 test_fraction: 0
 split_file: null
 patients: null
+layout: null
 epochs: 1000
 minutes: null
 steps_per_epoch: 250
@@ -26,6 +27,7 @@ cases:
   source: "@dataset_source"
   split_file: "@split_file"
   patients: "@patients"
+  layout: "@layout"
 network: $phtrans_monai.place(@network_def, @device)
 loss:
   _target_: phtrans_monai.DeepSupervisionLoss
@@ -69,7 +71,7 @@ train:
     dataset: "@train#dataset"
     batch_size: "@batch_size"
     patch_size: "@patch_size"
-    source_size: $@train#spatial.source_size
+    source_size: $getattr(@train#spatial, 'source_size', @patch_size) # a stock transform asks for no margin
     foreground: 0.33
     seed: "@seed"
     num_workers: $4 if 'cuda' in str(@device) else 0
@@ -110,6 +112,7 @@ validate:
     cache_dir: "@cache_dir"
   dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@validate#dataset"}
   inferer: {_target_: phtrans_monai.SlidingWindow, roi_size: "@patch_size", overlap: 0.5, amp: "@amp"}
+  postprocessing: null # for stock metrics; ValidationDice takes the logits
   key_metric:
     val_dice: {_target_: phtrans_monai.ValidationDice, values: "@label_values", regions: "@regions"}
   handlers:
@@ -120,9 +123,10 @@ validate:
     val_data_loader: "@validate#dataloader"
     network: "@network"
     inferer: "@validate#inferer"
+    postprocessing: "@validate#postprocessing"
     key_val_metric: "@validate#key_metric"
     val_handlers: "@validate#handlers"
-    decollate: false
+    decollate: $@validate#postprocessing is not None
 initialize: [$phtrans_monai.prepare_training()]
 run: [$@train#trainer.run()]
 training: "%run"
