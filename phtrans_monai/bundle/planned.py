@@ -140,7 +140,7 @@ def _dims(asked: int | None, network: str, fingerprint: Fingerprint) -> int:
 def _model_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     from_data = plan.architecture.data_arguments(read_template("model")["network_def"])
     settings = {
-        "about": PLANNED | {"modality": "CT" if fingerprint.is_ct[0] else "n/a"},
+        "about": PLANNED | {"modality": _modality(fingerprint), "references": plan.architecture.references},
         "intensity": fingerprint.intensity(),
         "patch_size": plan.patch,
         "batch_size": plan.batch,
@@ -153,6 +153,12 @@ def _model_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     if plan.spacing:
         settings["spacing"] = [None] * (3 - len(plan.patch)) + plan.spacing
     return settings
+
+
+def _modality(fingerprint: Fingerprint) -> str:
+    """Name the first channel's modality. A data set may also call a channel by its sequence, or by anything else."""
+    stated = fingerprint.modalities[0].upper() if fingerprint.modalities else ""
+    return "CT" if fingerprint.is_ct[0] else stated if stated in ("MR", "MRI", "PET", "US") else "n/a"
 
 
 def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:

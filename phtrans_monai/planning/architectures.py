@@ -50,12 +50,14 @@ class Architecture:
         target: Its `_target_` in a config.
         network: The class.
         sizes: For each number of dimensions that it has, its sizes from the smallest to the largest.
+        references: The papers that describe it.
     """
 
     name: str
     target: str
     network: type[nn.Module]
     sizes: dict[int, list[Size]]
+    references: list[str]
 
     @property
     def is_foreign(self) -> bool:
@@ -98,9 +100,9 @@ def find_architecture(name: str) -> Architecture:
     if name not in named and "." not in name:
         raise UserError(f"There is no network called '{name}'. {suggest(name, named)} Or give your own module.Class.")
     table = named.get(name, tables["own"])
-    sizes = {dims: [Size(**row) for row in rows] for dims, rows in table.items() if dims != "class"}
+    sizes = {dims: [Size(**row) for row in rows] for dims, rows in table.items() if dims in (2, 3)}
     target = table.get("class", name)
-    return Architecture(name, target, _import_class(target), sizes)
+    return Architecture(name, target, _import_class(target), sizes, table.get("references", []))
 
 
 @cache

@@ -36,11 +36,12 @@ class _InstanceNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float, in_place: bool) -> Tensor:
         rows = _rows(x)
-        mean, variance = _moments(rows, weight)
-        factor = variance.add_(eps).rsqrt_()
+        mean, variance = _moments(rows, weight, eps)
+        factor = variance.rsqrt_()
         ctx.save_for_backward(rows, mean, factor, weight)
         scale, result = factor * weight, _maps(rows, x) if in_place else torch.empty_like(_maps(rows, x))
-        torch.addcmul(_along(bias - mean * scale, rows), rows, _along(scale, rows), out=_rows(result))
+        shift = torch.addcmul(bias, mean, scale, value=-1, out=torch.empty_like(scale))  # `out` keeps autocast away.
+        torch.addcmul(_along(shift, rows), rows, _along(scale, rows), out=_rows(result))
         return result
 
     @staticmethod
@@ -69,16 +70,16 @@ def _maps(rows: Tensor, like: Tensor) -> Tensor:
     return rows.view(like.movedim(1, -1).shape).movedim(-1, 1)
 
 
-def _moments(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Compute the mean and the variance. A CPU goes column by column, as one long running sum loses three digits."""
+def _moments(rows: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """Compute the mean, and the variance plus `eps`. A CPU goes by columns, as one long running sum loses digits."""
     if not rows.is_cpu:
         deviation, mean = torch.std_mean(rows, 1, correction=0)  # The variance itself could overflow float16.
-        return mean, weight.new_zeros(mean.shape).addcmul_(deviation, deviation)
+        return mean, weight.new_full(mean.shape, eps).addcmul_(deviation, deviation)
     unused = weight.new_zeros(rows.shape[2])  # Running statistics, which set the precision of the results.
     columns = [torch.stack(torch.batch_norm_update_stats(sample, unused, unused, 0)) for sample in rows]
     means, variances = torch.stack(columns, dim=1).unflatten(2, (-1, len(weight)))
     mean = means.mean(1)
-    return mean, (variances + (means - mean[:, None]).square()).mean(1)
+    return mean, (variances + (means - mean[:, None]).square()).mean(1) + eps
 
 
 def _mean(rows: Tensor, like: Tensor) -> Tensor:
