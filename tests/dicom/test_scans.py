@@ -90,13 +90,17 @@ def test_a_real_philips_enhanced_volume(tmp_path):
     np.testing.assert_allclose(grid.spacing, 1, atol=1e-3)
 
 
-def test_a_tilted_gantry_leaves_each_pixel_where_its_slice_puts_it(tmp_path, make):
-    scan = make.save_all(make.slices(ImageOrientationPatient=[1, 0, 0, 0, 0.8, -0.6]), tmp_path / "a")
+@pytest.mark.parametrize("sine", [-0.6, 0.6])
+def test_a_tilted_gantry_gives_an_upright_grid_with_each_pixel_in_its_place(tmp_path, make, sine):
+    scan = make.save_all(make.slices(ImageOrientationPatient=[1, 0, 0, 0, 0.8, sine]), tmp_path / "a")
     volume = read_image([scan])
-    np.testing.assert_array_equal(volume.data[0], make.voxels)
-    np.testing.assert_allclose(apply_affine(volume.affine, [4, 10, 5]), [-18, -28, 15 - 6])
-    files.write_labels(mask := tmp_path / "a.nii.gz", np.uint8(make.voxels > 0), scan)
-    assert_same(files.read_labels_on(mask, volume.grid, scan), make.voxels > 0, volume.affine)
+    x, y, z = np.indices(make.voxels.shape).reshape(3, -1)
+    places = np.column_stack([-10 - 2 * x, -20 - 0.8 * y, 3 * z + sine * y])
+    indices = np.rint(apply_affine(np.linalg.inv(volume.affine), places)).astype(int)
+    np.testing.assert_array_equal(volume.data[0][tuple(indices.T)], make.voxels.ravel())
+    assert (volume.data > make.voxels.min()).sum() == (make.voxels > make.voxels.min()).sum()
+    files.write_labels(mask := tmp_path / "a.nii.gz", np.uint8(volume.data[0] > 0), scan)
+    assert_as_itk_reads(mask, mask, tmp_path)  # ITK refuses shear
 
 
 @pytest.mark.parametrize("heights", [[0, 2, 4, 6, 11, 16, 21, 26], [0, 4, 8, 12, 13, 20, 27, 34]])

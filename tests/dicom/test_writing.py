@@ -88,6 +88,8 @@ def test_the_mask_comes_back(tmp_path, make, write, kind):
     if kind == "enhanced":
         scan = make.save(make.enhanced(make.voxels, [15, 12, 9, 0, 3, 6]), tmp_path / "scan.dcm")
     labels = labels_for(files.read_grid(scan).shape) * np.uint8(kind != "empty")
+    if kind == "tilted":
+        labels *= files.read_image([scan]).data[0] > make.voxels.min()  # none in the margin beside the slices
     write(path := tmp_path / "a.dcm", labels, scan, NAMES)
     nearest = [0, 1, 2, 3, 3, 6, 6, 6, 9, 9, 9, 12, 12, 12, 15, 15] if kind == "uneven" else range(6)
     np.testing.assert_array_equal(read_back(path, scan), labels[..., nearest])

@@ -7,7 +7,7 @@ from .headers import Header
 from .labels import Fit, fit, read_labels_on, read_names
 from .paths import ENDINGS, is_dicom, is_picture, is_segmentation, is_series, patient_id, sort_tree, source_files
 from .rtstruct import write_rtstruct
-from .scans import read_grid, read_image, read_labels, slice_files
+from .scans import read_grid, read_image, read_labels, slice_boxes, slice_files
 from .seg import write_seg
 from .sorting import Contents, Series
 from .sources import read_mark, require_source
@@ -31,6 +31,7 @@ __all__ = [
     "read_mark",
     "read_names",
     "require_source",
+    "slice_boxes",
     "slice_files",
     "sort_tree",
     "source_files",

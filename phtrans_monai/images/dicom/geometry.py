@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from ...base.errors import UserError
-from ..geometry import ROUNDING, Grid
+from ..geometry import ROUNDING, Box, Grid
 from ..limits import checked_grid
 from .headers import Frame, Header
 
@@ -31,25 +31,60 @@ class Slice(NamedTuple):
 
 @dataclass(frozen=True)
 class Stack:
-    """Slices in order, and the grid on which they are read.
+    """Slices in order, and the upright, even grid on which they are read.
 
     Attributes:
         phases: For each phase or echo, its slices from the first on the grid's last axis. A 3D scan has one phase.
         heights: Where each slice lies on that axis, in voxels. These are 0, 1, 2, … unless the spacing is uneven.
-        grid: It is sheared if the gantry was tilted, so that each slice stays as it was reconstructed.
+        boxes: The part of the grid's plane that each slice fills: all of it, unless the gantry was tilted. Slices
+            move by whole pixels, so that neither they nor their labels are blurred.
+        grid: The scan's grid.
+        slice_affine: From a slice's column, row and height to RAS millimetres. A tilted gantry shears it.
     """
 
     phases: Sequence[Sequence[Slice]]
     heights: np.ndarray
+    boxes: Sequence[Box]
     grid: Grid
+    slice_affine: np.ndarray
+
+    @property
+    def slice_grid(self) -> Grid:
+        """The shape of the slices as they are stored, with `slice_affine`."""
+        return Grid((*self.phases[0][0].header.size, len(self.heights)), self.slice_affine)
 
     @property
     def is_even(self) -> bool:
         return np.array_equal(self.heights, range(self.grid.shape[2]))
 
+    @property
+    def is_tilted(self) -> bool:
+        return self.grid.shape[:2] != self.slice_grid.shape[:2]
+
     def nearest_slices(self) -> np.ndarray:
         """For each index on the grid's last axis, the index of the slice that is nearest."""
         return np.searchsorted((self.heights[1:] + self.heights[:-1]) / 2, range(self.grid.shape[2]))
+
+    def upright(self, slices: np.ndarray, margin: float) -> np.ndarray:
+        """Put each of (channels, columns, rows, slices) into its box, with the value `margin` around it."""
+        if not self.is_tilted:
+            return slices
+        placed = np.full_like(slices, margin, shape=(len(slices), *self.grid.shape[:2], len(self.boxes)))
+        for index, (columns, rows) in enumerate(self.boxes):
+            placed[:, columns, rows, index] = slices[..., index]
+        return placed
+
+    def labels_on_grid(self, labels: np.ndarray) -> np.ndarray:
+        """Take labels of shape (channels, columns, rows, slices) from the slices to the grid."""
+        labels = self.upright(labels, 0)
+        return labels if self.is_even else labels[..., self.nearest_slices()]
+
+    def labels_on_slices(self, labels: np.ndarray) -> np.ndarray:
+        """Take a label map without a channel axis from the grid to the slices."""
+        if self.is_even and not self.is_tilted:
+            return labels
+        places = zip(self.boxes, self.heights, strict=True)
+        return np.stack([labels[columns, rows, round(height)].T for (columns, rows), height in places]).T
 
 
 def stack_up(headers: Sequence[Header], name: Path) -> Stack:
@@ -70,8 +105,9 @@ def stack_up(headers: Sequence[Header], name: Path) -> Stack:
     if len(phases[0]) > 1:
         thicknesses = np.array([one.frame.thickness for one in phases[0]])
         affine[:3, 2], heights = _slice_axis(positions - positions[0, 0], thicknesses, affine, name)
-    shape = (*headers[0].size, round(heights[-1]) + 1, *[len(phases)] * (len(phases) > 1))
-    return Stack(phases, heights, checked_grid(name, shape, LPS @ affine))
+    grid, boxes = _upright_grid(LPS @ affine, headers[0].size, heights)
+    checked_grid(name, (*grid.shape, *[len(phases)] * (len(phases) > 1)), grid.affine)
+    return Stack(phases, heights, boxes, grid, LPS @ affine)
 
 
 def plane_affine(frame: Frame) -> np.ndarray:
@@ -90,6 +126,17 @@ def are_parallel(first: Slice, second: Slice) -> bool:
     return (one.orientation, one.spacing) == (other.orientation, other.spacing) or bool(
         np.allclose(one.orientation, other.orientation, atol=1e-3) and np.allclose(one.spacing, other.spacing, 1e-3)
     )
+
+
+def _upright_grid(affine: np.ndarray, size: tuple[int, int], heights: np.ndarray) -> tuple[Grid, list[Box]]:
+    """The grid without shear that holds all slices, and the box of each in its plane."""
+    drift = np.linalg.lstsq(affine[:3, :2], affine[:3, 2])[0]  # in pixels, from one height to the next
+    corners = np.rint(np.outer(heights, drift)).astype(int)
+    start, stop = corners.min(axis=0), corners.max(axis=0) + size
+    unsheared = np.eye(4)
+    unsheared[:2, 2], unsheared[:2, 3] = -drift, start
+    boxes: list[Box] = [(slice(x, x + size[0]), slice(y, y + size[1])) for x, y in (corners - start).tolist()]
+    return Grid((*(stop - start).tolist(), round(heights[-1]) + 1), affine @ unsheared), boxes
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy import ndimage
 from ...base.errors import UserError
 from ..geometry import ROUNDING, Grid, Volume, bounding_box
 from ..limits import checked_grid, reading
-from .geometry import LPS, plane_affine, stack_up
+from .geometry import LPS, Stack, plane_affine, stack_up
 from .headers import RTSTRUCT, Frame, Header, closed_contours, read_dataset, read_header, require_readable
 from .paths import is_dicom, is_series, series_at
 from .pixels import iter_pixels
@@ -65,35 +65,22 @@ def read_labels_on(
     Args:
         paths: The files.
         grid: The grid of the map, whose slices must be parallel to those that the segments were drawn on.
-        scan: The scan on that grid. If it is DICOM with uneven spacing, its slices say where the segments lie.
+        scan: The scan on that grid. If it is a tilted or uneven DICOM series, the segments move with its slices.
         values: The label value of each segment's name, in any case. Other segments, and those of value 0, are left
             out and cover nothing. By default each segment has its own number.
     """
-    wanted = None if values is None else {name.casefold(): value for name, value in values.items()}
-    heights = _slice_heights(scan, grid)
-    pieces = []
-    for header in map(read_header, paths):
-        require_readable([header])
-        value_of = {n: n if wanted is None else wanted.get(name.casefold(), 0) for n, name in header.segments.items()}
-        chosen = [number for number, value in value_of.items() if value]
-        drawing = _drawing(header, chosen, grid)
-        own_heights = heights if drawing.axis == 2 else np.arange(grid.shape[drawing.axis], dtype=float)
-        placed = _placed(drawing, own_heights)
-        if drawing.patches and not any(placed.values()):
-            raise UserError(f"{header.path} lies outside {scan or 'its scan'}. Check that the two belong together.")
-        pieces += [(value_of[number], drawing.axis, slices) for number, slices in placed.items()]
-    labels = np.zeros(grid.shape, np.min_scalar_type(max((value for value, *_ in pieces), default=0)), order="F")
-    for value, axis, slices in sorted(pieces, key=lambda piece: -sum(patch.mask.sum() for _, patch in piece[2])):
-        for index, patch in slices:
-            np.moveaxis(labels, axis, 0)[index][patch.box][patch.mask] = value
-    return Volume(labels[None], grid.affine)
+    headers = [read_header(path) for path in paths]
+    require_readable(headers)
+    if stack := _irregular_stack(scan, grid):
+        return Volume(stack.labels_on_grid(_label_map(headers, values, stack.slice_grid, stack.heights)), grid.affine)
+    return Volume(_label_map(headers, values, grid, None), grid.affine)
 
 
 def fit(header: Header, series: Series) -> Fit:
     """Judge by position alone how well a DICOM-SEG or an RTSTRUCT fits a series."""
     try:
         stack = None if is_flat(series) else stack_up(series.headers, series.path)
-        drawing = stack and _drawing(header, list(header.segments), stack.grid)
+        drawing = stack and _drawing(header, list(header.segments), stack.slice_grid)
     except UserError:
         return Fit.NONE
     if not stack or not drawing or drawing.axis != 2 or not any(_placed(drawing, stack.heights).values()):
@@ -107,13 +94,34 @@ def _drawing(header: Header, chosen: Sequence[int], grid: Grid) -> Drawing:
         return (_contours if header.sop_class == RTSTRUCT else _frames)(header, chosen, grid)
 
 
-def _slice_heights(scan: Path | None, grid: Grid) -> np.ndarray:
-    """For each index on the grid's last axis, the height of the slice whose labels it gets."""
-    if scan and (is_dicom(scan) or is_series(scan)) and not is_flat(series := series_at(scan)):
-        stack = stack_up(series.headers, scan)
-        if stack.grid.matches(grid):
-            return stack.heights[stack.nearest_slices()]
-    return np.arange(grid.shape[2], dtype=float)
+def _irregular_stack(scan: Path | None, grid: Grid) -> Stack | None:
+    """The slices of the scan on `grid`, if they are not simply its planes."""
+    if not scan or not (is_dicom(scan) or is_series(scan)) or is_flat(series := series_at(scan)):
+        return None
+    stack = stack_up(series.headers, scan)
+    return stack if (stack.is_tilted or not stack.is_even) and stack.grid.matches(grid) else None
+
+
+def _label_map(
+    headers: Sequence[Header], values: Mapping[str, int] | None, grid: Grid, heights: np.ndarray | None
+) -> np.ndarray:
+    """Paint the segments, the largest first. `heights` are those of the planes on the last axis, if not 0, 1, 2, …"""
+    wanted = {name.casefold(): value for name, value in (values or {}).items()}
+    pieces = []
+    for header in headers:
+        value_of = {n: n if values is None else wanted.get(name.casefold(), 0) for n, name in header.segments.items()}
+        drawing = _drawing(header, [number for number, value in value_of.items() if value], grid)
+        if heights is not None and drawing.axis != 2:
+            raise _not_parallel(header)
+        placed = _placed(drawing, np.arange(grid.shape[drawing.axis]) if heights is None else heights)
+        if drawing.patches and not any(placed.values()):
+            raise UserError(f"{header.path} lies outside its scan. Check that the two belong together.")
+        pieces += [(value_of[number], drawing.axis, slices) for number, slices in placed.items()]
+    labels = np.zeros(grid.shape, np.min_scalar_type(max((value for value, *_ in pieces), default=0)), order="F")
+    for value, axis, slices in sorted(pieces, key=lambda piece: -sum(patch.mask.sum() for _, patch in piece[2])):
+        for index, patch in slices:
+            np.moveaxis(labels, axis, 0)[index][patch.box][patch.mask] = value
+    return labels[None]
 
 
 def _placed(drawing: Drawing, heights: np.ndarray) -> dict[int, list[tuple[int, Patch]]]:
@@ -139,11 +147,15 @@ def _slice_axis(shapes: Sequence[np.ndarray], header: Header) -> int:
     """The axis of the grid that is constant within each of some flat shapes, given by their points in voxels."""
     extents = np.max([np.ptp(points, axis=0) for points in shapes], axis=0)
     if extents.min() > 0.5:
-        raise UserError(
-            f"{header.path} was drawn on slices that are not parallel to those of its scan. "
-            "Export it again on that scan, or give the series on which it was drawn."
-        )
+        raise _not_parallel(header)
     return 2 if extents[2] <= 0.5 else int(extents.argmin())
+
+
+def _not_parallel(header: Header) -> UserError:
+    return UserError(
+        f"{header.path} was drawn on slices that are not parallel to those of its scan. "
+        "Export it again on that scan, or give the series on which it was drawn."
+    )
 
 
 def _patch(segment: int, height: float, mask: np.ndarray) -> Patch:

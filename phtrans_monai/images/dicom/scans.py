@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import pictures
-from ..geometry import Grid, Volume
+from ..geometry import Box, Grid, Volume
 from ..limits import checked_grid, require_pixels
 from .geometry import Stack, stack_up
 from .headers import Frame, Header, Kind
@@ -21,7 +21,10 @@ def read_image(path: Path) -> Volume:
     if is_flat(series):
         return _pictures(series.first)
     stack = _checked_stack(series)
-    return Volume(_evenly_spaced(_voxels(stack), stack).transpose(0, 3, 2, 1), stack.grid.affine)
+    voxels = _voxels(stack)
+    if stack.is_tilted:
+        voxels = stack.upright(voxels, voxels.min())
+    return Volume(_evenly_spaced(voxels, stack), stack.grid.affine)
 
 
 def read_labels(path: Path) -> Volume:
@@ -30,7 +33,7 @@ def read_labels(path: Path) -> Volume:
     if is_flat(series):
         return Volume(read_pixels(series.first).max(axis=3).T[None], _flat_grid(series.first).affine)
     stack = _checked_stack(series)
-    return Volume(_voxels(stack)[:, stack.nearest_slices()].transpose(0, 3, 2, 1), stack.grid.affine)
+    return Volume(stack.labels_on_grid(_voxels(stack)), stack.grid.affine)
 
 
 def read_grid(path: Path) -> Grid:
@@ -43,6 +46,12 @@ def slice_files(path: Path) -> list[Path]:
     """For each index on the last axis of a series' grid, the file of the slice that lies there."""
     stack = stack_up(series_at(path).headers, path)
     return [stack.phases[0][index].header.path for index in stack.nearest_slices()]
+
+
+def slice_boxes(path: Path) -> list[Box]:
+    """For each index on the last axis of a series' grid, the part of that plane which its slice fills."""
+    stack = stack_up(series_at(path).headers, path)
+    return [stack.boxes[index] for index in stack.nearest_slices()]
 
 
 def is_flat(series: Series) -> bool:
@@ -58,7 +67,7 @@ def _checked_stack(series: Series) -> Stack:
 
 
 def _voxels(stack: Stack) -> np.ndarray:
-    """The slices as (channels, slices, rows, columns), each with its own slope and intercept applied."""
+    """The slices as (channels, columns, rows, slices), each with its own slope and intercept applied."""
     places = defaultdict(list)
     for phase, slices in enumerate(stack.phases):
         for index, (header, number) in enumerate(slices):
@@ -70,7 +79,7 @@ def _voxels(stack: Stack) -> np.ndarray:
         pixels = read_pixels(header)
         for number, phase, index in own:
             _rescale(np.moveaxis(pixels[number], 2, 0), header.frames[number], voxels[phase, :, index])
-    return voxels.reshape(-1, *shape)
+    return voxels.reshape(-1, *shape).transpose(0, 3, 2, 1)
 
 
 def _rescale(stored: np.ndarray, frame: Frame, out: np.ndarray) -> None:
@@ -84,10 +93,11 @@ def _evenly_spaced(voxels: np.ndarray, stack: Stack) -> np.ndarray:
     """Interpolate linearly between unevenly spaced slices."""
     if stack.is_even:
         return voxels
-    even = np.empty((len(voxels), *stack.grid.shape[::-1]), np.float32)
-    for index, place in enumerate(np.interp(range(even.shape[1]), stack.heights, range(len(stack.heights)))):
+    even = np.empty_like(voxels, shape=(len(voxels), *stack.grid.shape))
+    for index, place in enumerate(np.interp(range(even.shape[3]), stack.heights, range(len(stack.heights)))):
         below = min(int(place), len(stack.heights) - 2)
-        even[:, index] = voxels[:, below] + np.float32(place - below) * (voxels[:, below + 1] - voxels[:, below])
+        lower, upper = voxels[..., below], voxels[..., below + 1]
+        even[..., index] = lower + np.float32(place - below) * (upper - lower)
     return even
 
 

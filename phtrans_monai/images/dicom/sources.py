@@ -71,9 +71,8 @@ def source_of(scan: Path, labels: np.ndarray, frame: int) -> Source:
     if series.first.kind is Kind.PICTURE:
         return Source([Slice(series.first, 0)], labels, study, "")
     stack = stack_up(series.headers, scan)
-    labels = labels if stack.is_even else labels[..., np.rint(stack.heights).astype(int)]
     uid = series.first.frame_of_reference or generate_uid(entropy_srcs=[series.first.series])
-    return Source(stack.phases[frame], labels, study, uid)
+    return Source(stack.phases[frame], stack.labels_on_slices(labels), study, uid)
 
 
 def image_reference(one: Slice) -> "Dataset":
