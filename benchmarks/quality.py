@@ -5,12 +5,14 @@ python benchmarks/quality.py BUNDLE --foreign OTHER_SCANS --cases test
 
 import csv
 import json
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -23,7 +25,9 @@ from phtrans_monai.base.progress import console
 from phtrans_monai.datasets.cases import Case
 from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
+from phtrans_monai.inference.measuring import Measurer
 from phtrans_monai.inference.profile import make_profile
+from phtrans_monai.models.record import Record
 from phtrans_monai.settings.workflow import Workflow
 
 WRONG = 0.5  # A mask of a lower mean Dice should be flagged.
@@ -93,6 +97,22 @@ def run_trial(model: phtrans_monai.Segmenter, trial: Trial) -> dict[str, Any]:
     return {"case": case, "spoilt": kind, "dice": dice, "score": float(row["score"] or 0), "flags": row["flags"]}
 
 
+@contextmanager
+def timing(owner: type, method: str) -> Iterator[list[float]]:
+    """Collect the CPU seconds of each call of a method."""
+    seconds, original = [], getattr(owner, method)
+
+    def timed(*arguments: Any) -> Any:
+        start = time.process_time()
+        try:
+            return original(*arguments)
+        finally:
+            seconds.append(time.process_time() - start)
+
+    with patch.object(owner, method, timed):
+        yield seconds
+
+
 def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     groups = {
         "wrong": [row for row in rows if row["dice"] < WRONG],
@@ -116,16 +136,19 @@ def main(
     fast: bool = False,
     output: Annotated[Path | None, typer.Option(help="A CSV file for the result of every scan.")] = None,
 ) -> None:
-    """Score the flags of a trained bundle of one channel. The profile is made anew from its training cases."""
+    """Score the flags of a trained bundle of one channel. If its record has no profile, one is made from its cases."""
     workflow = Workflow(bundle, ["train", "evaluate"], {})
     workflow.initialize()
     dataset = workflow.parser["cases"]
-    model = phtrans_monai.Segmenter(bundle, fast=fast, **{"evaluator#profile": make_profile(dataset.having("train"))})
+    profile = make_profile(dataset.having("train")) | Record.load(bundle / "models").profile
+    model = phtrans_monai.Segmenter(bundle, fast=fast, **{"evaluator#profile": profile})
     console.quiet = True
-    rows = [run_trial(model, trial) for trial in trials(dataset.having(cases), foreign, spoilt)]
+    with timing(Measurer, "measure_prediction") as judging, timing(phtrans_monai.Predictor, "run") as predicting:
+        rows = [run_trial(model, trial) for trial in trials(dataset.having(cases), foreign, spoilt)]
+    share = f"{sum(judging) / sum(predicting):.1%}"
     if output:
         write_csv(output, [rows[0].keys(), *(row.values() for row in rows)])
-    print(json.dumps({"bundle": bundle.name, "cases": cases, **summarise(rows)}))
+    print(json.dumps({"bundle": bundle.name, "cases": cases, **summarise(rows), "share of CPU time": share}))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
 """The command that segments scans."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import phtrans_monai as api
 
-from .options import Bundle, Device, Fold, Output, Settings, parse_settings
+from .data import Channels, Images, Labels, Series
+from .options import Bundle, Device, Fold, Output, Settings, layout_flags, parse_settings
 
 commands = Typer()
 
@@ -15,8 +16,12 @@ commands = Typer()
 @commands.command()
 def predict(
     bundle: Bundle,
-    inputs: Annotated[list[Path], Argument(help="Scans, or folders of scans.")],
+    inputs: Annotated[list[Path], Argument(help="Scans, folders of scans, or tables of them.")],
     output: Output,
+    images: Images = None,
+    labels: Labels = None,
+    series: Series = None,
+    channels: Channels = None,
     fast: Annotated[bool, Option("--fast", help="Overlap the windows less, for a sliver of accuracy.")] = False,
     mirror: Annotated[bool, Option("--mirror", help="Average over mirrored copies; up to 8 times slower.")] = False,
     fold: Fold = None,
@@ -34,8 +39,9 @@ def predict(
     settings: Settings = None,
 ) -> None:
     """Segment scans. Each mask gets its scan's name and grid, and quality.csv tells which to doubt."""
-    flags = {"fast": fast, "mirror": mirror, "all_folds": all_folds, "ensemble": ensemble, "redo": redo}
+    flags: dict[str, Any] = {"fast": fast, "mirror": mirror, "all_folds": all_folds, "ensemble": ensemble, "redo": redo}
     flags |= {"probabilities": probabilities, "volumes": volumes, "overlay": overlay, "slicer": slicer}
     flags |= {"dicom_seg": dicom_seg, "rtstruct": rtstruct, "any_units": any_units}
+    flags |= layout_flags(bundle, images=images, labels=labels, series=series, channels=channels)
     given = {key: value for key, value in flags.items() if value}
     api.predict(bundle, inputs, output, **{"fold": fold, "device": device, **given, **parse_settings(settings)})

@@ -9,7 +9,7 @@ from ..images.geometry import bounding_box
 
 
 def keep_largest(labels: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndarray:
-    """A copy in which each group of label values, taken as one structure, keeps its largest component."""
+    """Return a copy in which each group of label values, taken as one structure, keeps its largest component."""
     labels = labels.copy(order="K")
     for group in groups:
         mask = np.zeros_like(labels, dtype=bool)

@@ -154,12 +154,8 @@ class Predictor(SupervisedEvaluator):
             folder.set_result(task.mask, result)  # The scan may have moved.
         else:
             with folder.staging() as staging:
-                staged = {
-                    **sample,
-                    "output": str(staging / task.mask.name),
-                    "stamp": result.stamp,
-                    "extras": task.kinds,
-                }
+                place = {"output": str(staging / task.mask.name), "stamp": result.stamp, "extras": task.kinds}
+                staged = {**sample, **place}
                 result = self._segment(task, staged) if task.action == "segment" else self._derive(task, staged)
                 folder.commit(staging, task.mask, result, adds=task.adds, redo=self.redo)
         for remark in [*task.remarks(), *result.quality.get("flags", ())]:
@@ -189,15 +185,12 @@ class Predictor(SupervisedEvaluator):
         corrected = sum(bool(result.corrections) for _, result in self.done)
         segmented = sum(task.action == "segment" for task, _ in self.done)
         flagged = sum(bool(result.quality.get("flags")) for _, result in self.done)
-        others = {
-            "had a mask that is up to date": len(self.done) - segmented - corrected,
-            "kept corrections": corrected,
-        }
-        sentences = [
-            f"Segmented {segmented} scan(s).",
-            *(f"{count} {what}." for what, count in others.items() if count),
-        ]
-        summary = " ".join([*sentences, f"{flagged + len(self.failures)} flagged; see {table}."])
+        summary = f"Segmented {segmented} scan(s). "
+        if current := len(self.done) - segmented - corrected:
+            summary += f"{current} had a mask that is up to date. "
+        if corrected:
+            summary += f"{corrected} kept their corrections. "
+        summary += f"{flagged + len(self.failures)} flagged; see {table}."
         if self.failures:
             heading = f"{len(self.failures)} of {len(self.share)} scan(s) could not be segmented:"
             raise UserError("\n".join([heading, *self.failures, summary]))

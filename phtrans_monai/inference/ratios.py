@@ -14,7 +14,10 @@ def is_fundus(labels: Mapping[int, str]) -> bool:
 
 
 def cup_to_disc(labels: np.ndarray, cup_value: int) -> dict[str, float | None]:
-    """By area, as in the PDAU-net++ paper, and by vertical diameter, as in clinics. `labels` is (columns, rows, 1)."""
+    """Return the ratio by area, as in the PDAU-net++ paper, and by vertical diameter, as in clinics.
+
+    `labels` has the shape (columns, rows, 1). Without a disc, both are None.
+    """
     disc, cup = labels > 0, labels == cup_value
     if not disc.any():
         return dict.fromkeys(RATIOS)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import UserError
+from ..base.errors import UserError, user_error_in
 from ..base.files import writing
 from ..base.progress import say
 from ..images.files import read_label_frames, read_stamp, source_files
@@ -96,12 +96,17 @@ class ResultsFolder:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """Yield an empty hidden folder in which to write results under their final names."""
+        """Yield an empty hidden folder in which to write results under their final names. Errors name those."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             staging = TemporaryDirectory(prefix=".unfinished-", dir=self.path)
         with staging as name:
-            yield Path(name)
+            try:
+                yield Path(name)
+            except Exception as error:
+                if (cause := user_error_in(error)) and name in str(cause):
+                    raise UserError(str(cause).replace(name, str(self.path))) from error
+                raise
 
     def commit(self, staging: Path, mask: Path, result: Result, *, adds: bool = False, redo: bool = False) -> None:
         """Move one scan's files from `staging` into place. If any file is in the way, none is moved.
@@ -204,9 +209,9 @@ def _seems_untouched(folder: Path, name: str, staging: Path, *, redo: bool) -> b
         return False
     if Path(name).parent.name not in ("", "slicer"):
         return True
-    if redo or not (staging / name).exists():
-        return redo
-    return np.array_equal(read_label_frames(folder / name).data, read_label_frames(staging / name).data)
+    if not (staging / name).exists():
+        return False
+    return redo or np.array_equal(read_label_frames(folder / name).data, read_label_frames(staging / name).data)
 
 
 def _holds(path: Path) -> bool:

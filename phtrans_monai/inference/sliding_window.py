@@ -28,8 +28,11 @@ BATCH_VOXELS = {"cpu": 2**18, "cuda": 2**22}  # small windows are batched up to 
 class SlidingWindow(Inferer):
     """Blend the logits of evenly spread windows with Gaussian weights (σ = an eighth of the window).
 
-    A 2D `roi_size` on a volume runs the network slice by slice. The logits are averaged over every combination of
-    flips along `mirror_axes`, which count the axes of the window.
+    Args:
+        roi_size: The window, in voxels. A 2D window on a volume runs the network slice by slice.
+        overlap: The least share of a window that its neighbour covers too, for all axes or for each.
+        mirror_axes: Axes of the window. The logits are averaged over every combination of flips along them.
+        amp: Whether to use half precision where the hardware has it.
     """
 
     roi_size: Sequence[int]
@@ -43,15 +46,23 @@ class SlidingWindow(Inferer):
             raise UserError(f"`overlap` is {self.overlap}, but must be from 0 to below 1, for all axes or for each.")
 
     def __call__(self, inputs: Tensor, network: Network) -> Tensor:
-        """(batch, channels, *grid) to (batch, classes, *grid)."""
+        """Turn images of shape (batch, channels, *grid) into logits of shape (batch, classes, *grid)."""
         image, shape = inputs.as_subclass(Tensor), inputs.shape[2:]
         roi = window_size(self.roi_size, len(shape))
-        before = [max(0, size - length) // 2 for size, length in zip(roi, shape, strict=True)]
-        padded = [max(pair) for pair in zip(roi, shape, strict=True)]
-        if padded != list(shape):
-            sides = [(low, full - low - length) for low, full, length in zip(before, padded, shape, strict=True)]
-            image = functional.pad(image, [side for pair in reversed(sides) for side in pair])
+        lacking = [max(0, size - length) for size, length in zip(roi, shape, strict=True)]
+        if any(lacking):
+            image = functional.pad(
+                image, [side for lack in reversed(lacking) for side in (lack // 2, lack - lack // 2)]
+            )
+        with autocast(image.device, self.amp):  # Around all windows, so that the weights are cast only once.
+            logits = self._blended(image, roi, network)
+        return logits[
+            :, :, *(slice(lack // 2, lack // 2 + length) for lack, length in zip(lacking, shape, strict=True))
+        ]
 
+    def _blended(self, image: Tensor, roi: Sequence[int], network: Network) -> Tensor:
+        """Return the logits of an image that is at least as large as a window."""
+        padded = image.shape[2:]
         overlaps = [0.0, *ensure_tuple_rep(self.overlap, len(self.roi_size))][-len(roi) :]
         axes = list(map(partial(_axis_windows, device=image.device), padded, roi, overlaps))
         windows = list(product(range(len(image)), product(*axes)))
@@ -70,9 +81,10 @@ class SlidingWindow(Inferer):
                     release_scratch()
         if total is None or not checksum.isfinite():
             raise UserError("The network's output is not finite. Check the weights, or set `amp` to False.")
-        return total[:, :, *(slice(low, low + length) for low, length in zip(before, shape, strict=True))]
+        return total
 
     def _predict(self, network: Network, windows: Tensor) -> Tensor:
+        """Run the network on a batch of windows, or on its halves if memory runs out."""
         try:
             return self._mirrored(network, windows)
         except torch.OutOfMemoryError:
@@ -84,16 +96,19 @@ class SlidingWindow(Inferer):
         size = windows.shape[2:]
         windows = channels_last(windows.reshape(*windows.shape[:2], *self.roi_size))
         axes = [axis + 2 for axis in self.mirror_axes]
-        with autocast(windows.device, self.amp):
-            logits = network(windows).float()
-            for flips in (flips for count in range(len(axes)) for flips in combinations(axes, count + 1)):
-                logits = logits + network(windows.flip(flips)).flip(flips)
+        logits = network(windows).float()
+        for flips in (flips for count in range(len(axes)) for flips in combinations(axes, count + 1)):
+            logits = logits + network(windows.flip(flips)).flip(flips)
         return (logits / 2 ** len(axes) if axes else logits).reshape(*logits.shape[:2], *size)
 
 
 @dataclass
 class PolarWindow(SlidingWindow):
-    """Show the network each window in its polar form, unless `polar` is False, and map the logits back."""
+    """Show the network each window in its polar form, and map the logits back.
+
+    Args:
+        polar: With False, it is a plain `SlidingWindow`, whose other arguments it takes.
+    """
 
     polar: bool = True
 
@@ -103,19 +118,19 @@ class PolarWindow(SlidingWindow):
 
 
 def window_size(size: Sequence[int], dims: int = 3) -> list[int]:
-    """A 2D window in a volume is one slice thick."""
+    """Return the size of a window on every axis. A 2D window in a volume is one slice thick."""
     return [1] * (dims - len(size)) + list(size)
 
 
 def window_starts(length: int, size: int, overlap: float) -> list[int]:
-    """Evenly spread starts, from one end to the other, whose windows overlap by at least `overlap`."""
+    """Return evenly spread starts, from one end to the other, whose windows overlap by at least `overlap`."""
     room = max(0, length - size)
     count = math.ceil(room / max(1.0, size * (1 - overlap))) + 1
     return np.linspace(0, room, count).round().astype(int).tolist()
 
 
 def _axis_windows(length: int, size: int, overlap: float, device: torch.device) -> list[tuple[slice, Tensor]]:
-    """Each window along one axis with its weights, which sum to one over the windows at every voxel.
+    """Return each window along one axis with its weights, which sum to one over the windows at every voxel.
 
     The Gaussian and the grid of windows are both products over axes, so no map of summed weights is needed.
     """

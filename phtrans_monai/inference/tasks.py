@@ -91,9 +91,7 @@ def plan_task(
         raise UserError(
             f"{mask} is the mask of another scan than {source}. Choose another folder, or replace it with `redo`."
         )
-    if not (
-        model and earlier and is_current(earlier.stamp, stamp) and _is_whole(earlier, mask) and not earlier.corrections
-    ):
+    if not model or earlier is None or not _is_up_to_date(earlier, mask, stamp):
         return Task(scan, mask, "segment", kinds, Result(source, stamp, list(kinds)), adds=False)
 
     result = replace(earlier, source=source, extras=sorted({*earlier.extras, *kinds}))
@@ -120,6 +118,11 @@ def _following(
     ]
     action: Literal["derive", "keep"] = "keep" if is_followed and not needed else "derive"
     return Task(scan, mask, action, needed, result, lacks_probabilities="probabilities" in {*kinds, *extras})
+
+
+def _is_up_to_date(result: Result, mask: Path, stamp: str) -> bool:
+    """Results that followed a correction are not, once that has been undone."""
+    return is_current(result.stamp, stamp) and _is_whole(result, mask) and not result.corrections
 
 
 def _is_whole(result: Result, mask: Path) -> bool:

@@ -29,7 +29,7 @@ network:
   compile: "@compile"
 dataset:
   _target_: Dataset
-  data: $phtrans_monai.find_scans(@dataset_dir, @output_dir, len(@intensity), @extras)
+  data: $phtrans_monai.find_scans(@dataset_dir, @output_dir, len(@intensity), @extras, layout=@layout)
   transform: "@preprocessing"
 inferer:
   _target_: phtrans_monai.SlidingWindow

@@ -2,6 +2,7 @@
 imports: [$import phtrans_monai, $import os]
 bundle_root: $phtrans_monai.bundle_folder()
 dataset_dir: null
+layout: null
 output_dir: null
 fold: null
 models_dir: $str(phtrans_monai.models_folder(@bundle_root, @fold))
