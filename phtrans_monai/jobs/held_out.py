@@ -14,7 +14,7 @@ from ..settings.request import Request
 from ..settings.workflow import evaluator_of, running_hook
 from ..training.distributed import join
 from .cases import cases_of, checked_cases, listed_roles, load_cases, with_cases
-from .predict import gather_models
+from .predict import announce, gather_models
 
 REPORTED = ("fast", "mirror", "overlap", "keep_largest")  # These settings are kept beside the scores.
 
@@ -35,6 +35,7 @@ def prepare_evaluation() -> None:
     weights, settings = list(map(weights_digest, ensemble.folders)), {key: value(key) for key in REPORTED}
     scores = {"score_folder": {"made_with": {"weights": weights, "settings": settings}}}
     hook.apply(with_cases(request, dataset), ensemble.arguments() | scores)
+    announce(request)
 
 
 def _require_unseen(folder: Path, dataset: DataSet) -> None:

@@ -9,12 +9,12 @@ from ..datasets.checks import validate_dataset
 from ..datasets.layouts import read_dataset
 from ..models.folder import models_folder
 from ..models.record import CHECKPOINT, RECORD, WEIGHTS, Record
+from ..models.repair import save_weights
 from ..networks import convert_authors, load_imported, read_state
 from ..settings.layout import layout_of
 from ..settings.request import Request, read_config
 from ..settings.resolve import new_record
 from ..settings.workflow import evaluator_of
-from ..training.checkpoints import save_weights
 from ..transforms.normalise import needs_statistics
 from .statistics import with_findings, with_statistics
 

@@ -12,9 +12,12 @@ from monai.utils import ensure_tuple
 from ..base.configs import Config, as_text
 from ..base.errors import UserError
 from ..base.progress import listing, say
+from ..inference.runtime import announce_device
 from ..models.ensemble import further_folds
 from ..models.folder import fold_folders, trained_record, weights_digest
+from ..models.postprocessing import describe_postprocessing
 from ..models.record import RECORD, WEIGHTS, Record
+from ..models.repair import repair_weights
 from ..settings.request import Request
 from ..settings.resolve import choose_folds, resolve_prediction
 from ..settings.table import MEMBER, has_trait, mask_settings_of
@@ -69,7 +72,16 @@ def prepare_prediction() -> Ensemble:
     hook = running_hook()
     ensemble = gather_models(hook.request("inference"), hook.folder)
     hook.apply(ensemble.request, ensemble.arguments())
+    if not hook.is_quiet:
+        announce(ensemble.request)
     return ensemble
+
+
+def announce(request: Request) -> None:
+    """Say where and in which precision a prediction runs, and how its masks are post-processed."""
+    value = evaluator_of(request)
+    announce_device("Predicting", value("device"), value("amp"))
+    say(describe_postprocessing(value("keep_largest"), value("labels")))
 
 
 def gather_models(request: Request, bundle: Path) -> Ensemble:
@@ -91,7 +103,8 @@ def gather_models(request: Request, bundle: Path) -> Ensemble:
 
     if request["keep_largest"] is None:  # A step is taken only if it is safe for every model.
         chosen = [Record.load(place).keep_largest for place in folders]
-        request = request.changed({"keep_largest": [g for g in record.keep_largest if all(g in c for c in chosen)]})
+        groups = [group for group in record.keep_largest if all(group in theirs for theirs in chosen)]
+        request = request.changed({"keep_largest": groups})
     decisive = [weights_digest(folder), mask_settings_of(request.config), *(other.ensemble.stamp for other in others)]
     return Ensemble(request, tuple(others), folders, hashlib.sha256(ascii(decisive).encode()).hexdigest())
 
@@ -110,6 +123,7 @@ def _with_first_fold(request: Request) -> tuple[Request, list[Path]]:
 
 
 def _usable_record(folder: Path) -> Record:
+    repair_weights(folder)
     record = trained_record(folder)
     if any(map(needs_statistics, record.model["intensity"])):
         raise UserError(

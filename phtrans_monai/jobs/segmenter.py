@@ -41,6 +41,7 @@ class Segmenter:
 
     def __init__(self, bundle: Location, **overrides: Any) -> None:
         workflow = Workflow(bundle, ["inference"], overrides)
+        workflow.hook.is_quiet = True
         with plain_errors():
             [self.ensemble] = [result for result in workflow.initialize() if hasattr(result, "stamp")]
             self._parser, self.setting = workflow.parser, workflow.parser.get_parsed_content

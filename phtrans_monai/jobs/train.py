@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..base.configs import as_text, class_name
+from ..base.configs import Config, as_text, class_name
 from ..base.errors import UserError
 from ..base.label_names import match_by_name
 from ..datasets.cases import DataSet
@@ -16,6 +16,7 @@ from ..images.intensity import mixes_units
 from ..inference.runtime import choose_device
 from ..models.folder import models_folder, trained_record
 from ..models.record import CHECKPOINT, WEIGHTS, Record
+from ..models.repair import repair_weights
 from ..networks import validate_network
 from ..settings.request import Request, read_config
 from ..settings.resolve import (
@@ -27,7 +28,9 @@ from ..settings.resolve import (
     take_up_record,
 )
 from ..settings.workflow import Workflow, evaluator_of, running_hook
+from ..training.dice import intact_groups
 from ..training.distributed import join, on_rank_zero
+from ..training.pauses import watch_for_pauses
 from .cases import cases_of, checked_cases, listed_roles, with_cases
 from .statistics import with_findings, with_statistics
 
@@ -52,6 +55,7 @@ def preprocess(bundle: str | Path, **overrides: Any) -> None:
 
 def prepare_training() -> Record:
     """Check the flags and the data of the running `train.json`, and start or take up the model's record."""
+    watch_for_pauses()
     hook = running_hook()
     request = resolve_training(hook.request("train"))
     value = evaluator_of(request)
@@ -79,16 +83,22 @@ def prepare_training() -> Record:
     request = with_cases(resolve_learning_rate(request, record), dataset)
 
     new_round = (folder / WEIGHTS).exists() and not (is_resumed or (is_hosted and _is_cut_short(folder, dataset)))
-    hook.apply(
-        request,
-        {
-            "Trainer": {"started": hook.started},
-            "Checkpoints": {"record": record, "new_round": new_round},
-            "Stage": {"outer": request},
-        },
-    )
+    labelled = dataset.having("train", "validation")
+    outputs = {"old_labels": source and _outputs(source.model), "new_labels": _outputs(request.config)}
+    arguments = {
+        "Trainer": {"started": hook.started},
+        "Checkpoints": {"record": record, "new_round": new_round, **outputs},
+        "ValidationDice": {"intact_groups": intact_groups(labelled, evaluator_of(request)("label_values"))},
+        "Stage": {"outer": request},
+    }
+    hook.apply(request, arguments)
     torch.manual_seed(value("seed"))
     return record
+
+
+def _outputs(model: Config) -> Config:
+    """Return the label of each of a network's outputs, as config values. Regions have no output for the background."""
+    return dict(list(model["labels"].items())[bool(model.get("regions")) :])
 
 
 def _validate_network(request: Request) -> None:
@@ -160,6 +170,7 @@ def _with_source(request: Request, folder: Path) -> tuple[Request, Record | None
     value, source, record = evaluator_of(request), None, None
     if request["init_from"]:
         weights = _weights_at(Path(value("init_from")))
+        on_rank_zero(partial(repair_weights, weights.parent))
         source, record = weights.parent, trained_record(weights.parent)
         if (dims := len(record.model["patch_size"])) != len(value("patch_size")):
             raise UserError(f"{weights} is a {dims}D model, and this bundle is not. Plan it with `--dims {dims}`.")

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,11 +37,13 @@ class Hook:
         workflow: The workflow that MONAI is running.
         typed: The ids that the user named, in flags or in further config files.
         started: When the command began, for a time budget.
+        is_quiet: Whether the model is only being loaded, so that there is no job to announce.
     """
 
     workflow: ConfigWorkflow
     typed: Sequence[str]
     started: float | None = None
+    is_quiet: bool = False
     _found: Config = field(default_factory=dict)  # The config as it was before the last `apply`.
     _applied: Config = field(default_factory=dict)
 
@@ -53,6 +56,7 @@ class Hook:
         """Return the checked request of a job that runs the bundle's configs `names`, merged in order."""
         if _is_monai_command():
             print_user_errors_plainly()
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # `--tracking mlflow` must contact nobody else.
         # A host may change a value and initialise again. What we resolved before must not count as given then.
         self.workflow.parser.resolve_macro_and_relative_ids()
         changes = differences(self.workflow.parser.get(), self._applied)
