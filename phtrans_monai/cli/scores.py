@@ -7,7 +7,8 @@ from typer import Argument, Option, Typer
 
 import phtrans_monai as api
 
-from .options import Bundle, Device, Fold, OtherData, Output, Patients, Settings, parse_settings
+from .data import Classes, Images, Labels, Series
+from .options import Bundle, Device, Fold, OtherData, Output, Patients, Settings, layout_flags, parse_settings
 
 Convention = Annotated[str | None, Option(help="standard (the default, in mm), or the papers' transunet or nnformer.")]
 Tolerance = Annotated[float | None, Option(help="Of surface Dice, in the convention's unit. By default 1.")]
@@ -27,11 +28,15 @@ def test(
     groups: Groups = None,
     convention: Convention = None,
     tolerance: Tolerance = None,
+    images: Images = None,
+    labels: Labels = None,
+    series: Series = None,
     device: Device = None,
     settings: Settings = None,
 ) -> None:
     """Segment and score the cases that training held out."""
     flags = {"dataset_dir": data, "output_dir": output, "fold": fold, "device": device}
+    flags |= layout_flags(bundle, images=images, labels=labels, series=series)
     scoring = {"groups": groups, "convention": convention, "tolerance": tolerance}
     api.test(bundle, **flags | scoring | parse_settings(settings))
 
@@ -46,10 +51,16 @@ def evaluate(
     convention: Convention = None,
     tolerance: Tolerance = None,
     patients: Patients = None,
+    images: Images = None,
+    labels: Labels = None,
+    series: Series = None,
+    classes: Classes = None,
 ) -> None:
     """Score masks by overlap, distance, volume and lesion, and write a report."""
     scoring = {"groups": groups, "convention": convention, "tolerance": tolerance, "patients": patients}
-    api.evaluate(predictions, truth, output, bundle, **scoring)
+    api.evaluate(
+        predictions, truth, output, bundle, images=images, labels=labels, series=series, classes=classes, **scoring
+    )
 
 
 @commands.command()

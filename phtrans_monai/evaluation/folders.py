@@ -9,6 +9,7 @@ from typing import Any
 from ..base.errors import UserError
 from ..base.progress import say
 from ..datasets.cases import DataSet, named
+from ..datasets.layout import LayoutSetting
 from ..datasets.seen import seen_among
 from ..images.files import is_picture
 from ..inference.ratios import RATIOS
@@ -32,6 +33,7 @@ def score_folder(
     convention: str = "standard",
     tolerance: float = 1.0,
     *,
+    layout: LayoutSetting = None,
     only: Collection[str] | None = None,
     regions: Sequence[Sequence[int]] | None = None,
     ignore: int | None = None,
@@ -53,6 +55,7 @@ def score_folder(
             data set's labels are scored, and any others in the masks.
         convention: "standard", or the published tables' "transunet" or "nnformer".
         tolerance: That of surface Dice, in the convention's unit.
+        layout: How to read the truth, where that is not worked out from its files; see `Layout`.
         only: The ids of the cases to score. By default all that have a prediction.
         regions: For each label the values that it covers, if labels overlap. By default the data set's.
         ignore: The value of true voxels that count for nothing. By default the data set's.
@@ -65,7 +68,7 @@ def score_folder(
         made_with: The "weights" and "settings" that made the masks, to be kept with the scores.
     """
     check_scoring(convention, tolerance)
-    dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth))
+    dataset = truth if isinstance(truth, DataSet) else read_truth(Path(truth), layout)
     pairs = pair_up(Path(predictions), dataset, only, patients)
     cases = [pair.case for pair in pairs]
     subgroups = read_subgroups(cases, groups)
@@ -73,7 +76,8 @@ def score_folder(
 
     results = Scorer(scored, convention, tolerance)(pairs)
     scored = _with_found_labels(scored, results, predictions)
-    summary = _describe_run(Path(predictions), bundle, made_with) | _summarise(results, scored, convention, tolerance)
+    summary = {"model": Path(bundle or predictions).resolve().name} | _summarise(results, scored, convention, tolerance)
+    summary |= {"made_with": made_with} if made_with else {}
     summary |= _measurements(summary, results)
     case_ids = {name: result.pair.case.id for name, result in results.items()}  # a 4D mask has several results
     summary |= by_subgroup(summary, subgroups, case_ids)
@@ -96,11 +100,6 @@ def _with_found_labels(labels: Labels, results: Mapping[str, Result], prediction
     if not names:
         raise UserError(f"The masks in {predictions} and the true ones are all empty, so there is nothing to score.")
     return replace(labels, names=distinct_names(names))
-
-
-def _describe_run(predictions: Path, bundle: str | Path | None, made_with: Mapping[str, Any] | None) -> Summary:
-    description = {"model": Path(bundle or predictions).resolve().name, "predictions": str(predictions.absolute())}
-    return description | ({"made_with": made_with} if made_with else {})
 
 
 def _summarise(results: Mapping[str, Result], labels: Labels, convention: str, tolerance: float) -> Summary:

@@ -10,6 +10,8 @@ import numpy as np
 from ..base.errors import UserError
 from ..base.progress import listing
 from ..datasets.cases import CHANNEL, Case, DataSet, by_case, image_files
+from ..datasets.labels import relabelled
+from ..datasets.layout import Layout, LayoutSetting
 from ..datasets.layouts import recognise, survey
 from ..datasets.tables import by_patient
 from ..images.files import read_label_frames
@@ -52,7 +54,13 @@ class Pair:
         """Both masks on one grid, with one channel for each frame."""
         try:
             predicted = read_label_frames(self.prediction)
-            true = self._truth_on(predicted.grid) if len(predicted.data) == 1 else None
+            is_series = len(predicted.data) > 1
+            if is_series and self.case.masks is not None:
+                raise UserError(
+                    f"{self.prediction} has several frames, but its truth is made of chosen or named labels, which "
+                    "are read for one frame only. Save each frame as a case of its own."
+                )
+            true = None if is_series else self._truth_on(predicted.grid)
         except UserError:
             if self.case.masks is None and self.case.label.is_file():
                 self._frames()  # whose error names every fault of both files
@@ -83,35 +91,46 @@ class Pair:
         return predicted.aligned(true.grid, *paths), true
 
 
-def read_truth(folder: Path) -> DataSet:
-    """The data set in `folder` or, failing that, its masks as cases without images.
+def read_truth(path: Path, layout: LayoutSetting) -> DataSet:
+    """The data set at `path` or, failing that, that folder's masks as cases without images.
 
-    Masks such as those in labelsTs/ keep the label names of the `dataset.json` beside their folder.
+    The `layout`'s choice of classes holds for bare masks too, so they are numbered as the training data are.
     """
-    if dataset := recognise(folder):
+    if dataset := recognise(path, layout=layout):
         return dataset
-    masks = DataSet("masks", [Case(name, (), path) for name, path in _masks(folder).items()])
-    parent = folder.resolve().parent
-    if (parent / "dataset.json").is_file():
-        with suppress(UserError):  # faults elsewhere in that data set are no obstacle
-            whole = survey(parent)
-            if any(case.label.parent == folder.resolve() for case in whole.cases):
-                return replace(masks, label_names=whole.label_names, regions=whole.regions, ignore=whole.ignore)
-    return masks
+    masks = DataSet("masks", [Case(name, (), file) for name, file in _masks(path).items()])
+    masks, chosen = _with_names_from_above(masks, path.resolve()), Layout.of(layout)
+    return relabelled(masks, chosen) if chosen.classes else masks
 
 
 def pair_up(predictions: Path, truth: DataSet, only: Collection[str] | None, patients: str | Path | None) -> list[Pair]:
     """Each prediction with its case, of all or `only` some. `patients` groups them; see `by_patient`."""
-    true = {case.id: case for case in truth.cases}
-    predicted = {name if name in true else CHANNEL.sub("", name): path for name, path in _masks(predictions).items()}
-    predicted = {name: path for name, path in predicted.items() if only is None or name in only}
-    if unknown := [path for name, path in predicted.items() if name not in true]:
-        raise UserError(f"The truth has no label for {listing(unknown)}. Its cases are {listing(list(true))}.")
-    if not predicted:
+    known, pairs, unknown = truth.by_name(), dict[str, Pair](), []
+    for name, path in _masks(predictions).items():
+        if not (case := known.get(name) or known.get(CHANNEL.sub("", name))):
+            unknown.append(path)
+        elif case.id in pairs:
+            raise UserError(f"{pairs[case.id].prediction} and {path} are both predictions of {case.id}. Remove one.")
+        elif only is None or case.id in only:
+            pairs[case.id] = Pair(path, case)
+    if unknown and only is None:
+        ids = [case.id for case in truth.cases]
+        raise UserError(f"The truth has no label for {listing(unknown)}. Its cases are {listing(ids)}.")
+    if not pairs:
         raise UserError(f"{predictions} has no mask for any of the cases asked for: {listing(list(only or ()))}.")
-    scored = replace(truth, cases=[true[name] for name in predicted])
+    scored = replace(truth, cases=[pair.case for pair in pairs.values()])
     scored = by_patient(scored, str(patients), exact=False) if patients else scored
-    return [Pair(predicted[case.id], case) for case in scored.cases]
+    return [Pair(pairs[case.id].prediction, case) for case in scored.cases]
+
+
+def _with_names_from_above(masks: DataSet, folder: Path) -> DataSet:
+    """Masks such as those in labelsTs/ keep what the `dataset.json` beside their folder says of their labels."""
+    if (folder.parent / "dataset.json").is_file():
+        with suppress(UserError):  # faults elsewhere in that data set are no obstacle
+            whole = survey(folder.parent)
+            if any(case.label.parent == folder for case in whole.cases):
+                return replace(masks, label_names=whole.label_names, regions=whole.regions, ignore=whole.ignore)
+    return masks
 
 
 def _masks(folder: Path) -> dict[str, Path]:

@@ -1,15 +1,17 @@
 """Training every fold of a bundle, and scoring each case with the fold that did not train on it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..base.configs import Config, root_id
 from ..base.errors import UserError
+from ..base.files import write_csv
 from ..base.progress import listing, say
 from ..bundle.folder import scoring_of
-from ..datasets.cases import DataSet
+from ..datasets.cases import Case, DataSet
 from ..datasets.seen import name_hashes
 from ..datasets.splits import fold_count
 from ..evaluation.folders import score_folder
@@ -57,7 +59,7 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
         say(f"Fold {fold}, with {len(splits) - fold - 1} more to come.")
         train(bundle, **training, fold=fold)
         seen |= {*name_hashes(split.having("validation"))} & {*Record.load(models_folder(root, fold)).trained_on}
-        scans = [path for case in split.having("validation") for path in case.images]
+        scans = _write_scans(split.having("validation"), output / f"fold_{fold}.csv")
         all_gather(partial(predict, bundle, scans, output, **prediction, fold=fold))
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
@@ -76,6 +78,13 @@ def _splits(request: Request) -> list[DataSet]:
             "cannot be pooled. Put each case in the validation cases of one fold."
         )
     return splits
+
+
+def _write_scans(cases: Sequence[Case], path: Path) -> Path:
+    """Write the cases as a table for `predict`, so that each mask gets its case's name and channels."""
+    header = ["case", *(f"image_{channel}" for channel in range(len(cases[0].images)))]
+    write_csv(path, [header, *([case.id, *(str(image.absolute()) for image in case.images)] for case in cases)])
+    return path
 
 
 def _divided(bundle: str | Path, overrides: Config) -> tuple[Config, Config]:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from phtrans_monai import score_folder
+from phtrans_monai import UserError, evaluate, score_folder
 from phtrans_monai.images.files import write_segmentation
 
 MODEL = {1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
@@ -60,3 +60,18 @@ def test_each_slicer_file_is_matched_by_its_own_segment_names(tmp_path, save):
         mask, names = save(tmp_path / f"masks/{case}.nii", PREDICTION), {order[v]: name for v, name in MODEL.items()}
         write_segmentation(tmp_path / f"true/{case}.seg.nrrd", np.uint8(order)[PREDICTION], mask, names)
     assert score_folder(tmp_path / "masks", tmp_path / "true", tmp_path, MODEL)["mean"]["dice"] == 1
+
+
+def test_the_truth_is_read_by_patterns_and_with_merged_classes(tmp_path, save):
+    for case in ("ann", "bob"):
+        save(tmp_path / f"masks/{case}.nii", np.uint8(PREDICTION > 1))
+        for file in (f"data/{case}/ct.nii", f"data/{case}/first.nii", f"data/{case}/second.nii", f"bare/{case}.nii"):
+            save(tmp_path / file, PREDICTION)
+    patterns = {"images": "{case}/ct.nii", "labels": "{case}/second.nii"}
+    for truth, options in (("data", patterns), ("bare", {})):
+        summary = evaluate(tmp_path / "masks", tmp_path / truth, tmp_path / "out", classes=["wall=2,3"], **options)
+        assert {name: scores["dice"] for name, scores in summary["labels"].items()} == {"wall": 1}
+
+    save(tmp_path / "masks/ann_0000.nii", PREDICTION)
+    with pytest.raises(UserError, match="both predictions of ann"):
+        evaluate(tmp_path / "masks", tmp_path / "bare", tmp_path / "out")

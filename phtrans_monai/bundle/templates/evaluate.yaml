@@ -8,9 +8,7 @@ groups: null
 held_out: $@cases.held_out()
 dataset:
   _target_: Dataset
-  data: >-
-    $phtrans_monai.find_scans([path for case in @held_out for path in case.images], @output_dir, len(@intensity),
-    @extras)
+  data: $phtrans_monai.find_scans(@held_out, @output_dir, len(@intensity), @extras)
   transform: "@preprocessing"
 scores:
   _target_: phtrans_monai.score_folder
