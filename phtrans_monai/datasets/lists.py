@@ -67,7 +67,7 @@ def _read_table(path: Path, labelled: bool) -> DataSet:
     Its columns are `image` or one `image_NAME` for each channel, `label` or one `label_NAME` for each label, and
     optionally `case`, `patient` and `split`.
     """
-    rows = read_rows(path, ["image", "case", *LABEL_TITLES], others=["patient", "split"], tidy=False)
+    rows = read_rows(path, ["image"], others=["case", "patient", "split", *LABEL_TITLES], prefix="image", tidy=False)
     titles = list(rows[0]) if rows else []
     channels, labels = _file_columns(titles, ["image"]), _file_columns(titles, LABEL_TITLES)
     labels = labels if labelled else dict.fromkeys([""], next(iter(channels.values()), ""))

@@ -101,7 +101,12 @@ def _table_splits(path: Path) -> dict[int | None, Split]:
 
 
 def read_rows(
-    path: Path, keys: Sequence[str] = ("case", "patient"), *, others: Sequence[str] = (), tidy: bool = True
+    path: Path,
+    keys: Sequence[str] = ("case", "patient"),
+    *,
+    others: Sequence[str] = (),
+    prefix: str | None = None,
+    tidy: bool = True,
 ) -> list[dict[str, str]]:
     """Read the rows of a CSV table below its header, which is the first row that has one of the columns `keys`.
 
@@ -109,6 +114,7 @@ def read_rows(
         path: A table in UTF-8, with commas, semicolons or tabs.
         keys: Column titles in lower case. A table may spell "case" as "Case ID", or as "case_id".
         others: Further titles to recognise in that way. All other columns keep the titles that they have.
+        prefix: The start of other titles that mark the header as `keys` do.
         tidy: Whether to even out white space and accents, which must not be done to paths.
     """
     try:
@@ -116,15 +122,19 @@ def read_rows(
         tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t"]
     except (OSError, UnicodeError, csv.Error) as error:
         raise UserError(f"Cannot read {path} as a CSV table in UTF-8: {error}") from error
+
+    def is_key(title: str) -> bool:
+        return title in keys or (prefix is not None and title.lower().startswith(prefix))
+
     headers = [
         (titles, rows[index + 1 :])
         for rows in tables
         for index, row in enumerate(rows)
-        if set(keys) & set(titles := [_title(cell, [*keys, *others]) for cell in row])
+        if any(map(is_key, titles := [_title(cell, [*keys, *others]) for cell in row]))
     ]
     if not headers:
         raise UserError(f"{path} needs a header with the column {' or '.join(map(repr, keys))}.")
-    titles, rows = max(headers, key=lambda header: (len({*keys, *others} & set(header[0])), len(header[1])))
+    titles, rows = max(headers, key=lambda header: (len({*keys, *others} & set(header[0])), len(set(header[0]) - {""})))
     if repeated := sorted({title for title in titles if title and titles.count(title) > 1}):
         raise UserError(f"{path} has several columns called {listing(repeated)}. Keep one of each.")
     cells = [[_tidy(cell) if tidy else cell.strip() for cell in row] + [""] * len(titles) for row in rows]

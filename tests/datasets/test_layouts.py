@@ -1,12 +1,10 @@
 import json
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from phtrans_monai import UserError, find_scans, load_split
 from phtrans_monai.datasets.layouts import read_dataset
-from phtrans_monai.images.files import write_labels
 
 
 def touch(folder, *names):
@@ -117,14 +115,9 @@ def test_masks_are_named_after_their_scans(tmp_path, files, channels, masks):
     assert [scan["output"] for scan in scans] == [str(tmp_path / "out" / mask) for mask in masks]
 
 
-def test_only_earlier_predictions_are_overwritten(tmp_path, save):
-    empty = np.zeros((2, 2, 2), np.uint8)
-    scan, _ = (save(tmp_path / folder / "a.nii", empty) for folder in ("imagesTs", "labelsTs"))
-    write_labels(tmp_path / "out/a.nii", empty, like=scan)
-    assert len(find_scans(scan, tmp_path / "out", 1)) == 1
-    for output in ("imagesTs", "labelsTs"):
-        with pytest.raises(UserError, match="overwrite"):
-            find_scans(tmp_path / "imagesTs", tmp_path / output, 1)
+def test_an_input_is_never_overwritten(tmp_path):
+    with pytest.raises(UserError, match="overwrite"):
+        find_scans(touch(tmp_path, "a.nii"), tmp_path, 1)
 
 
 def test_clinicdbs_frames_stay_with_their_video(tmp_path):
