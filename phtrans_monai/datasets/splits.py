@@ -139,8 +139,8 @@ def write_split(dataset: DataSet, folder: Path, split_file: str | Path | None = 
     A table of the user's own is never replaced, and neither is the `split_file` that the split came from.
     """
     path, counts = folder / SPLIT, ", ".join(f"{len(dataset.having(role))} {role}" for role in SIDES)
-    is_ours = not path.exists() or path.read_bytes().startswith(",".join(COLUMNS).encode())
-    if not is_ours or (split_file and path.resolve() == Path(split_file).resolve()):
+    is_source = split_file and path.resolve() == Path(split_file).resolve()
+    if path.exists() and (is_source or not path.read_bytes().startswith(",".join(COLUMNS).encode())):
         return f"The split is {counts}. {path} is left as it is."
     cases = [case for role in SIDES[::-1] for case in dataset.having(role)]
     rows = [(case.id, case.patient, case.role, str(case.images[0])) for case in cases]

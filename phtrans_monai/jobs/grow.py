@@ -158,7 +158,7 @@ class Parent:
 
     def _test_hashes(self, dataset: DataSet) -> list[str]:
         """Records of format 1 do not list their test cases, so those are found by splitting the old data again."""
-        if getattr(self.record, "held_out", None):
+        if self.record.held_out:
             return self.record.held_out
         with suppress(UserError):  # the old data may be gone
             options = {key: self._value(key) for key in ("val_fraction", "test_fraction", "split_file", "patients")}

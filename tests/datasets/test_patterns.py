@@ -145,14 +145,12 @@ def test_values_of_one_file_are_merged_and_the_ignore_label_survives(make):
     assert (dataset.cases[0].read()[1].data[0] == box(2, 4) + box(4, 6) + 9 * box(6, 8)).all()
 
 
-def test_the_channel_on_the_labels_grid_comes_first_and_prediction_follows(make, save, tmp_path):
-    data = make(["{}/{}_pet.nii"], ["{}/{}_seg.nii"])
+def test_the_channel_on_the_labels_grid_comes_first_and_prediction_follows(save, tmp_path):
+    data, coarse = tmp_path / "data", np.diag([4, 4, 4, 1])
     for name in NAMES:
-        save(
-            data / name / f"{name}_ct.nii",
-            np.zeros((16, 16, 12), np.int16) + SCAN[0, 0, :1] - 999,
-            np.diag([0.5] * 3 + [1]),
-        )
+        save(data / name / f"{name}_ct.nii", np.tile(SCAN, (2, 2, 2)) - 999, np.diag([2, 2, 2, 1]))
+        save(data / name / f"{name}_pet.nii", SCAN, coarse)
+        save(data / name / f"{name}_seg.nii", box(2, 5), coarse)
     dataset = read_dataset(data)
     assert dataset.modalities == ["pet", "ct"] and dataset.cases[0].read()[0].data.shape == (2, *SCAN.shape)
     [scan] = find_scans(data / "bert", tmp_path / "out", 2, layout=remembered_layout(dataset, None))

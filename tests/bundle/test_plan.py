@@ -1,0 +1,96 @@
+import csv
+import json
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+import torch
+
+import phtrans_monai as p
+from phtrans_monai.models.record import Record
+
+QUICK = {"minutes": 0.1, "device": "cpu"}
+
+
+def config(bundle, name="train"):
+    return json.loads((bundle / f"configs/{name}.json").read_text())
+
+
+def sides(bundle):
+    with (bundle / "split.csv").open(encoding="utf-8-sig") as file:
+        return {row["case"]: row["split"] for row in csv.DictReader(file)}
+
+
+def test_an_edited_plan_is_kept_and_an_untouched_one_is_replaced(planned, balls):
+    p.plan(balls, planned, "unet", **QUICK)
+    assert config(planned)["network_def"]["_target_"].endswith(".UNet")
+    (planned / "configs/train.json").write_text(edited := json.dumps(config(planned) | {"batch_size": 7}))
+    with pytest.raises(p.UserError, match=r"configs/train\.json in .* changed"):
+        p.plan(balls, planned, **QUICK)
+    assert (planned / "configs/train.json").read_text() == edited
+
+
+@pytest.fixture(scope="module")
+def organs(tmp_path_factory, make_balls, save):
+    """Twelve cases with a mask file for each label, of which the first five are in a folder of their own too."""
+    folder = tmp_path_factory.mktemp("organs")
+    balls = make_balls(folder / "balls", cases=12, values=(1, 2, 3))
+    for number in range(12):
+        image, labels = (
+            nibabel.load(balls / f"{kind}/ball{number}.nii.gz").get_fdata() for kind in ("images", "labels")
+        )
+        case = folder / "all" / f"s{number}"
+        save(case / "scan.nii", np.float32(image))
+        for value, name in enumerate(["skin #1", "flesh", "core"], start=1):
+            save(case / "masks" / f"{name}.nii", np.uint8(labels == value))
+        if number < 5:
+            shutil.copytree(case, folder / "few" / case.name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def parent(organs):
+    bundle = p.plan(
+        organs / "few", organs / "parent", "unet", classes=["skin #1", "pulp=flesh"], test_fraction=0.4, **QUICK
+    )
+    p.train(bundle, epochs=1, steps_per_epoch=2)
+    return bundle
+
+
+def test_chosen_labels_reach_training_and_the_held_out_score(parent, organs):
+    assert config(parent)["labels"].keys() == {"0", "1", "2"}
+    scores = p.test(parent)
+    assert set(scores["cases"]) == {case for case, side in sides(parent).items() if side == "test"}
+    assert len(scores["cases"]) == 2 and list(scores["labels"]) == ["skin #1", "pulp"]
+
+
+@pytest.mark.parametrize("lists_test_cases", [True, False])
+def test_a_grown_model_keeps_its_scale_labels_and_sides(parent, organs, tmp_path, lists_test_cases):
+    old = shutil.copytree(parent, tmp_path / "old")
+    if not lists_test_cases:  # as in format 1, and with the old data gone
+        record = Record.load(old / "models")
+        record.held_out = []
+        record.save(old / "models")
+        (old / "configs/train.json").write_text(json.dumps(config(old) | {"dataset_dir": "gone"}))
+    grown = p.plan(organs / "all", tmp_path / "grown", from_bundle=old, classes=["core"], device="cpu")
+    assert list(config(grown)["labels"].values())[2:] == ["pulp", "core"]
+    for key in ("spacing", "intensity", "patch_size", "network_def", "preprocessing"):
+        assert config(grown)[key] == config(old)[key]
+    kept = {case: side for case, side in sides(old).items() if side != "validation"}
+    assert len(sides(grown)) == 12 and kept.items() <= sides(grown).items()
+    if lists_test_cases:
+        moved = grown.rename(tmp_path / "moved")
+        p.train(moved, epochs=1, steps_per_epoch=1, learning_rate=1e-9)
+        before, after = (next(iter(torch.load(bundle / "models/model.pt").values())) for bundle in (old, moved))
+        assert torch.allclose(before, after, atol=1e-6)
+        assert set(Record.load(old / "models").held_out) <= set(Record.load(moved / "models").held_out)
+
+
+def test_growing_asks_about_a_label_that_may_have_been_renamed(parent, organs, tmp_path):
+    data = shutil.copytree(organs / "few", tmp_path / "data")
+    for path in data.glob("*/masks/flesh.nii"):
+        path.rename(path.with_name("meat.nii"))
+    with pytest.raises(p.UserError, match="no label 'flesh'"):
+        p.plan(data, tmp_path / "grown", from_bundle=parent)
+    assert config(p.plan(data, tmp_path / "grown", from_bundle=parent, classes=["pulp=meat"]))["labels"]["2"] == "pulp"
