@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import UserError, suggest
+from ..base.label_names import name_key
 from ..base.progress import in_parallel
 from ..images import dicom
 from ..images.files import is_picture, is_segmentation, read_names
@@ -34,7 +35,8 @@ def relabelled(dataset: DataSet, layout: Layout) -> DataSet:
         sources = {name: [value] for value, name in dataset.label_names.items()}
     else:
         return dataset
-    values = number(sources, layout.values, reserved=ignore)
+    wishes = {name: 0 if layout.classes else olds[0] for name, olds in sources.items()}
+    values = _numbered(wishes, layout.values, reserved=ignore)
     mapping = {old: values[name] for name, olds in sources.items() for old in olds}
     if not layout.classes and all(old == new for old, new in mapping.items()):
         return dataset
@@ -47,27 +49,24 @@ def relabelled(dataset: DataSet, layout: Layout) -> DataSet:
     )
 
 
-def number(names: Iterable[str], fixed: Mapping[str, int], reserved: int | None = None) -> dict[str, int]:
-    """Give each name its `fixed` value or, failing that, the next one after all of those."""
-    known = {plain(name): value for name, value in fixed.items()}
-    free = (value for value in count(max(known.values(), default=0) + 1) if value != reserved)
-    values: dict[str, int] = {}
-    for name in names:  # names that differ only in spelling share a value
-        values[name] = known[plain(name)] = known.get(plain(name)) or next(free)
-    return values
-
-
-def plain(name: str) -> str:
-    """Return the form in which label names are compared: "Left_Kidney" is "left kidney"."""
-    return " ".join(name.replace("_", " ").casefold().split())
+def _numbered(wishes: Mapping[str, int], fixed: Mapping[str, int], reserved: int) -> dict[str, int]:
+    """Give each name its `fixed` value, or else the one it wishes if that is free, or else the next after all."""
+    others = {name_key(name): value for name, value in fixed.items() if name not in wishes}
+    values = {name: fixed.get(name) or others.pop(name_key(name), 0) for name in wishes}
+    taken = {0, reserved, *fixed.values()}
+    values = {name: value or (0 if wishes[name] in taken else wishes[name]) for name, value in values.items()}
+    free = (value for value in count(max([0, *fixed.values(), *values.values()]) + 1) if value != reserved)
+    return {name: value or next(free) for name, value in values.items()}
 
 
 def _sources(parts: Sequence[str | int], names: Mapping[int, str]) -> list[int]:
     """Return the values of the labels that `parts` give by name, by a name with * in it, or by value."""
     values = []
     for part in map(str, parts):
-        found = [value for value, name in names.items() if plain(name) == plain(part)]
-        found = found or [value for value, name in names.items() if fnmatchcase(plain(name), plain(part))]
+        if "*" in part:
+            found = [value for value, name in names.items() if fnmatchcase(name.casefold(), part.casefold())]
+        else:
+            found = [value for value, name in names.items() if name_key(name) == name_key(part)]
         if not found and not (part.isdecimal() and int(part)):
             advice = suggest(part, names.values()) if names else "Its labels have no names, so write as in liver=1."
             raise UserError(f"The data set has no label '{part}'. {advice}")
@@ -110,21 +109,21 @@ def _numbered_by_name(dataset: DataSet, layout: Layout) -> DataSet:
         keeps_own = dataset.label_names or (are_colours and not layout.classes)
         return dataset if keeps_own else replace(dataset, label_names=dict(sorted(names.items())))
     # Names or colours that never stand together may all mean one label. The checks then ask.
-    everything = set(map(plain, spellings))
-    are_distinct = any(everything <= set(map(plain, names.values())) for names in (dataset.label_names, *tables))
+    everything = set(map(name_key, spellings))
+    are_distinct = any(everything <= set(map(name_key, names.values())) for names in (dataset.label_names, *tables))
     are_distinct |= are_colours and max(map(len, tables)) > 1
     if not (are_distinct or layout.classes or dicom.is_segmentation(files[0])):
         return dataset
     declared = {name: value for value, name in dataset.label_names.items()}
-    values = number(dict.fromkeys(map(plain, spellings)), declared, dataset.ignore or layout.ignore)
-    names = {values[plain(name)]: name for name in reversed(spellings)} | dataset.label_names
+    values = _numbered(dict.fromkeys(map(name_key, spellings), 0), declared, dataset.ignore or layout.ignore)
+    names = {values[name_key(name)]: name for name in reversed(spellings)} | dataset.label_names
     return _bound(replace(dataset, label_names=dict(sorted(names.items()))), spellings, set(files))
 
 
 def _agree(tables: Sequence[Mapping[int, str]], declared: Mapping[int, str]) -> bool:
     """Test whether all files give each name one value, which is the declared one if there is any, and the reverse."""
-    pairs = {(value, plain(name)) for names in tables for value, name in names.items()}
-    values = {plain(name): value for value, name in declared.items()}
+    pairs = {(value, name_key(name)) for names in tables for value, name in names.items()}
+    values = {name_key(name): value for value, name in declared.items()}
     is_one_to_one = len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
     return is_one_to_one and all(values.get(name, value) == value for value, name in pairs)
 
@@ -132,8 +131,8 @@ def _agree(tables: Sequence[Mapping[int, str]], declared: Mapping[int, str]) -> 
 def _bound(dataset: DataSet, spellings: Iterable[str], files: set[Path]) -> DataSet:
     """Have each of `files` read with the data set's value for each name in it."""
     values = {name: value for value, name in dataset.label_names.items()}
-    by_plain = {plain(name): value for name, value in values.items()}
-    table = tuple((name, values.get(name) or by_plain[plain(name)]) for name in spellings)
+    by_key = {name_key(name): value for name, value in values.items()}
+    table = tuple((name, values.get(name) or by_key[name_key(name)]) for name in spellings)
 
     def bound(case: Case) -> Case:
         return replace(case, masks=tuple(Mask(mask.path, table) for mask in case.masks or [Mask(case.label)]))
