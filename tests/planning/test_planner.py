@@ -11,6 +11,7 @@ from phtrans_monai.base.errors import UserError
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.planning import machine, planner
 from phtrans_monai.planning.architectures import find_architecture
+from phtrans_monai.planning.cost import step_cost
 from phtrans_monai.planning.fingerprint import CaseFingerprint, Fingerprint, fingerprint
 from phtrans_monai.planning.grids import median_shape, pyramid, target_spacing
 from phtrans_monai.planning.machine import activation_bytes
@@ -125,3 +126,8 @@ def test_activations_are_counted_without_the_weights():
 def test_a_tensor_that_two_layers_keep_is_counted_once():
     network = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 1), torch.nn.ReLU(), torch.nn.Conv2d(8, 2, 1))
     assert activation_bytes(network, [1, 10, 10]) == 4 * (1 + 8) * 100
+
+
+def test_a_step_takes_three_times_the_arithmetic_of_a_forward_pass():
+    cost = step_cost(torch.nn.Conv2d(2, 8, 3, padding=1), [4, 2, 10, 10], 8, on_card=False)
+    assert cost.operations == 3 * 2 * (4 * 10 * 10) * (2 * 8 * 3 * 3)

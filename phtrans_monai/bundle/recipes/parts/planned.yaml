@@ -3,6 +3,11 @@ about:
   task: Segmentation
   description: A network and its preprocessing, planned for one data set and time budget.
 epochs: null
-optimizer: {_target_: phtrans_monai.Muon, network: "@network", lr: "@learning_rate", weight_decay: 0.05}
+optimizer:
+  _target_: phtrans_monai.Muon
+  network: "@network"
+  input_shape: $[len(@intensity), *@patch_size]
+  lr: "@learning_rate"
+  weight_decay: 0.05
 lr_schedule: {_target_: phtrans_monai.WarmupDecay, warmup: 0.03, decay: 0.6}
 train#trainer#max_grad_norm: 1
