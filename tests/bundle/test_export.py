@@ -146,7 +146,8 @@ def test_large_files_and_the_zip_match_the_folder(exported):
 def test_no_file_holds_a_path_or_a_case(exported, trained_once, tmp_path_factory):
     folders = tmp_path_factory.getbasetemp(), Path(p.__file__).parent, Path(torch.__file__).parent
     assert found_in(exported, [*folders, "balls #1", *(f"ball{case}." for case in range(6))]) == []
-    assert found_in(exported, Record.load(trained_once / "models").trained_on) == []
+    record = Record.load(trained_once / "models")
+    assert found_in(exported, [*record.trained_on, *record.held_out]) == []
     assert {path.name for path in exported.iterdir()} == {
         *("LICENSE", "large_files.yml", "requirements.txt", "configs", "docs", "models", "scripts")
     }
@@ -159,7 +160,11 @@ def test_local_settings_are_dropped(trained, quickly, tmp_path):
     edit(trained, "inference", dataset_dir="ward7", output_dir="ward7")
     edit(trained, "evaluate", output_dir="ward7")
     (trained / "configs/monailabel_train.json").write_text('{"data": "ward7"}')
-    assert found_in(quickly(trained, tmp_path / "out"), ["ward7"]) == []
+    edit(trained, "inference", layout={"channels": ["t1"]})
+    replace(Record.load(trained / "models"), held_out=["ward7"]).save(trained / "models")
+    bundle = quickly(trained, tmp_path / "out")
+    assert found_in(bundle, ["ward7"]) == []
+    assert json.loads(Path(config(bundle, "inference")).read_text())["layout"] == {"channels": ["t1"]}
 
 
 @pytest.mark.parametrize("path", ["/home/ann/log", "~/log", r"C:\log", "$open('/home/ann/log')"])
@@ -304,6 +309,7 @@ def test_stock_monai_predicts_scripts_and_trains(exported, trained, balls, stock
     for mask in (tmp_path / "ours").glob("*.nii.gz"):
         ours, theirs = (nibabel.load(path).get_fdata() for path in (mask, bundle / "eval/predictions" / mask.name))
         assert ours.any() and np.array_equal(ours, theirs)
+    assert (tmp_path / "ours/quality.csv").read_text() == (bundle / "eval/predictions/quality.csv").read_text()
 
     stock("ckpt_export", "--config_file", "configs/inference.json", "--filepath", tmp_path / "net.ts", cwd=bundle)
     image = torch.rand(1, 1, 16, 16, 16)

@@ -76,7 +76,7 @@ def _copy_weights(source: Path, target: Path, baked: Record) -> None:
     record = trained_record(source)
     model = public(record.model)
     replaces = {key: baked.model[key] for key in model if key in baked.model and not same(model[key], baked.model[key])}
-    replace(record, model=model, replaces=replaces, trained_on=[], exported=True).save(target)
+    replace(record, model=model, replaces=replaces, trained_on=[], held_out=[], exported=True).save(target)
     shutil.copyfile(source / WEIGHTS, target / WEIGHTS)
     if history := record.history(source):
         write_json(target / HISTORY, history)

@@ -19,7 +19,7 @@ from ..writer import CONFIGS, read_template
 
 Configs = dict[str, Config]
 
-LOCAL_KEYS = ids_with(LOCAL)
+LOCAL_KEYS = [key for key in ids_with(LOCAL) if key != "layout"]  # Prediction needs its channels and series.
 ABSOLUTE_PATH = re.compile(r"""(^|(?<!\+ )(?<!\+)['"])(~?/\w|[A-Za-z]:[\\/]|\\\\\w)""")  # but not `@root + '/logs'`
 
 

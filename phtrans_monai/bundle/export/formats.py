@@ -1,5 +1,6 @@
 """The network as TorchScript and as ONNX, each checked against the eager network."""
 
+import io
 import logging
 import os
 import warnings
@@ -16,7 +17,6 @@ from monai.bundle import ConfigParser
 from torch import Tensor, nn
 
 from ...base.configs import Config
-from ...base.files import atomic
 from ...base.progress import say
 from ...models.folder import models_folder
 from ...models.record import EXPORTS, WEIGHTS
@@ -50,6 +50,8 @@ def write_formats(bundle: Path, inference: Config) -> None:
             try:
                 error = _relative_error(write(network, example, models / name)(image), expected)
                 say(f"{name} matches the network to {error:.1e} of its largest logit.")
+            except OSError:  # A full disk is no fault of the network.
+                raise
             except Exception as failure:  # The converters raise all kinds.
                 (models / name).unlink(missing_ok=True)
                 say(f"The export has no {name}, and runs without it. {_first_line(failure)}")
@@ -68,8 +70,9 @@ def run_onnx(path: Path, image: Tensor) -> np.ndarray:
 def _write_script(network: nn.Module, example: Tensor, path: Path, bundle: Path) -> Runner:
     """Write it as `monai.bundle ckpt_export` does, less the debugging records, which name the source files' folder."""
     configs = {file.name: file.read_bytes() for file in (config_path(bundle, job) for job in ("metadata", "inference"))}
-    torch.jit.save(_script_or_trace(network, example), path, _extra_files=configs)
-    with atomic(path) as draft, zipfile.ZipFile(path) as full, zipfile.ZipFile(draft, "w") as stripped:
+    archive = io.BytesIO()
+    torch.jit.save(_script_or_trace(network, example), archive, _extra_files=configs)
+    with zipfile.ZipFile(archive) as full, zipfile.ZipFile(path, "w") as stripped:
         for member in full.namelist():
             if not member.endswith(".debug_pkl"):
                 stripped.writestr(member, full.read(member))
