@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEER := runs/nnunet
+HOST := runs/host
 DATA ?= ../shared/data
 
-.PHONY: demo test lint bundles bench gpu
+.PHONY: demo test lint bundles bench gpu hosts
 
 demo: $(INSTALLED)
 	$(BIN)/phtrans demo
@@ -27,6 +28,10 @@ bench: $(INSTALLED) $(PEER)/.installed
 gpu: $(INSTALLED)
 	$(BIN)/pytest tests/gpu
 	$(BIN)/python benchmarks/gpu.py
+
+hosts: $(INSTALLED)
+	$(PYTHON) -m venv $(HOST)
+	HOST_ENVIRONMENT=$(HOST) $(BIN)/pytest tests/hosts/monai_label.py
 
 $(PEER)/.installed:
 	$(PYTHON) -m venv $(PEER)

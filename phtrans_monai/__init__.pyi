@@ -1,5 +1,4 @@
 from .base.errors import UserError as UserError
-from .bundle.export import export as export
 from .bundle.folder import labels_of as labels_of
 from .datasets.scans import find_scans as find_scans
 from .datasets.splits import load_split as load_split
@@ -23,6 +22,7 @@ from .jobs.check import check as check
 from .jobs.cross_validate import cross_validate as cross_validate
 from .jobs.demo import demo as demo
 from .jobs.evaluate import evaluate as evaluate
+from .jobs.export import export as export
 from .jobs.further_folds import FurtherFolds as FurtherFolds
 from .jobs.held_out import prepare_evaluation as prepare_evaluation
 from .jobs.import_weights import import_weights as import_weights
