@@ -43,5 +43,6 @@ def evaluate(
     defaults: dict[str, Any] = {"layout": layout_of(bundle, **flags) if bundle else given_layout(**flags)}
     if bundle:
         defaults |= scoring_of(bundle) | {"patients": patients_of(bundle), "trained_on": trained_on(bundle)}
-    given = {key: value for key, value in (options | {"labels": names}).items() if value is not None}
+    options["labels"] = names
+    given = {key: value for key, value in options.items() if value is not None}
     return score_folder(predictions, truth, output, **defaults | given)
