@@ -48,7 +48,7 @@ class DiceCELoss(nn.Module):
         """Compare logits (batch, classes, *size) with class indices (batch, 1, *size)."""
         batch, classes, *_, rows, columns = logits.shape
         planes = logits.movedim(1, -1).reshape(-1, rows * columns, classes)
-        target = target.reshape(len(planes), -1, 1)
+        target = target.contiguous().view(len(planes), -1, 1)
         known = target != IGNORED
         target, weight = (target * known).long(), known.float()
 

@@ -66,7 +66,7 @@ class Step:
     def _attempt(self, engine: Engine, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         self.optimizer.zero_grad()
         engine.state.output = output = self.augmentation(batch, engine.state.iteration, self.recomputation.parts)
-        output["image"] = channels_last(output["image"])
+        output["image"], output["label"] = channels_last(output["image"]), output["label"].contiguous()
         if self.model is None:
             self.model = self._prepare_model(output["image"])
         seed_torch(self.device, self.augmentation.seed, engine.state.iteration, 4, rank())  # for dropout

@@ -264,3 +264,8 @@ def test_stacked_deep_supervision_counts_as_a_list_does():
     oracle = monai.losses.DeepSupervisionLoss(p.DiceCELoss(), weights=[4 / 7, 2 / 7, 1 / 7])
     expected = oracle(list(stack.unbind(1)), target)
     torch.testing.assert_close(p.DeepSupervisionLoss(p.DiceCELoss())(stack, target), expected)
+
+
+def test_the_loss_takes_labels_in_any_memory_layout():
+    logits, target = torch.randn(1, 3, 4, 6, 5), torch.randint(3, (1, 1, 6, 5, 4)).byte().movedim(-1, 2)
+    assert p.DiceCELoss()(logits, target) == p.DiceCELoss()(logits, target.contiguous())
