@@ -4,6 +4,7 @@ INSTALLED := .venv/.installed
 PEER := runs/nnunet
 HOST := runs/host
 DATA ?= ../shared/data
+CARD ?= $(or $(PHTRANS_TEST_DATA),../shared)/simulated_card
 
 .PHONY: demo test lint bundles bench gpu hosts
 
@@ -12,6 +13,8 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	if [ -d $(CARD) ]; then OMP_NUM_THREADS=1 $(CARD)/run $(BIN)/python -m pytest -p card tests/gpu; \
+	else test -z "$$PHTRANS_REQUIRE_TEST_DATA"; fi
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

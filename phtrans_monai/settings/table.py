@@ -19,16 +19,16 @@ class Trait(Flag):
     FOLD = auto()  # Cross-validation gives it to each fold's prediction as well as to its training.
 
 
-NONE, PATH, IDENTITY, MASK, LOCAL, STAGE, MEMBER, FOLD = Trait.NONE, *Trait
+PATH, IDENTITY, MASK, LOCAL = Trait.PATH, Trait.IDENTITY, Trait.MASK, Trait.LOCAL
+STAGE, MEMBER, FOLD = Trait.STAGE, Trait.MEMBER, Trait.FOLD
 
 
 class Setting(NamedTuple):
     help: str
     rule: Rule = rules.ANYTHING
-    traits: Trait = NONE
+    traits: Trait = Trait.NONE
 
 
-# fmt: off
 SETTINGS = {
     # Places
     "bundle_root": Setting("Where models/, cache/, logs/ and eval/ go.", traits=PATH | LOCAL | FOLD),
@@ -97,7 +97,6 @@ SETTINGS = {
     "groups": Setting("A CSV table of subgroups to score apart.", traits=PATH | LOCAL),
     "tolerance": Setting("The tolerance of surface Dice."),
 }
-# fmt: on
 
 
 def has_trait(config_id: str, traits: Trait) -> bool:
