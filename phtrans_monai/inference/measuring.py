@@ -61,7 +61,7 @@ class Measurer:
             votes = [own, *(output["votes"][frame] if "votes" in output else ())]
             evidence = Evidence(
                 pieces=pieces[frame],
-                confidences=dict(zip(self.names, confidences(sum(votes) / len(votes)).tolist(), strict=True)),
+                confidences=dict(zip(self.names, confidences(np.mean(votes, axis=0)).tolist(), strict=True)),
                 agreement=agreement(votes),
                 percentiles=percentiles[frame : frame + 1] if len(rows) > 1 else percentiles,
                 is_picture=is_flat,

@@ -24,6 +24,7 @@ from .hosts import from_host
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
 from .steps import Sample, Step, as_loaded, as_volume, grid_of
+from .steps import as_tensor as as_tensor
 
 
 @dataclass
@@ -55,7 +56,7 @@ class LoadImaged(Step):
                 f"{name} has {len(image.data)} channel(s) or frame(s), but the model takes {self.channels}. "
                 "Give channels as NAME_0000, NAME_0001, … or in one 4D file, and labelled frames as one file each."
             )
-        loaded = {image_key: as_loaded(image, name), "source": source, "is_series": is_series}
+        loaded: dict[str, Any] = {image_key: as_loaded(image, name), "source": source, "is_series": is_series}
         for key in label_keys:
             labels = read_sample_labels(data if key == "label" else {"label": data[key]}, image.grid, name)
             loaded[key] = as_loaded(Volume(self._classes(labels.data, data[key]), labels.affine), name)

@@ -31,7 +31,8 @@ class Places(NamedTuple):
 
     @classmethod
     def at(cls, places: np.ndarray, device: torch.device) -> "Places":
-        lower, upper, share = torch.from_numpy(np.float32([np.floor(places), np.ceil(places), places % 1])).to(device)
+        rows = np.array([np.floor(places), np.ceil(places), places % 1], np.float32)
+        lower, upper, share = torch.from_numpy(rows).to(device)
         return cls(lower.long(), upper.long(), share)
 
     def part(self, chosen: slice) -> "Places":
@@ -92,8 +93,9 @@ def restore(logits: Tensor, affine: np.ndarray, scan: Grid, values: Sequence[int
     labels = np.zeros(scan.shape, table.dtype, order="F")
     resampling = Resampling(logits, affine, Volume(labels[None], scan.affine))
     if logits.is_cpu:
+        _, rows, columns = resampling.places
         for chosen, slab in resampling.slabs():
-            resampling.view[chosen, ..., 0] = table.take(_best_at_borders(slab, *resampling.places[1:], len(table)))
+            resampling.view[chosen, ..., 0] = table.take(_best_at_borders(slab, rows, columns, len(table)))
     else:
         parts = [argmax_classes(resampling.in_plane(slab), len(table)) for _, slab in resampling.slabs()]
         classes = rearrange(torch.cat(parts, dim=1), "row slice column -> slice row column").contiguous()
