@@ -71,7 +71,7 @@ from .transforms.augment_intensity import RandLowResolutiond as RandLowResolutio
 from .transforms.augment_intensity import RandNoised as RandNoised
 from .transforms.augment_intensity import RandShadingd as RandShadingd
 from .transforms.augment_space import RandSpatiald as RandSpatiald
-from .transforms.focus import Claheed as Claheed
+from .transforms.clahe import Claheed as Claheed
 from .transforms.intensity import CompressOutliersd as CompressOutliersd
 from .transforms.intensity import RequireHounsfieldd as RequireHounsfieldd
 from .transforms.polar import Polard as Polard

@@ -24,7 +24,6 @@ from .hosts import from_host
 from .normalise import normalise
 from .resample import resize_image, resize_labels, spline_orders
 from .steps import Sample, Step, as_loaded, as_volume, grid_of
-from .steps import as_tensor as as_tensor
 
 
 @dataclass

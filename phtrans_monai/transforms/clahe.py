@@ -1,29 +1,32 @@
 """PDAU-net++'s preprocessing: local contrast."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from monai.config import KeysCollection
 from skimage.color import lab2rgb, rgb2lab
 from skimage.exposure import equalize_adapthist
 
 from ..images.geometry import Volume
-from .preprocessing import Sample, Step, as_tensor, as_volume
+from .steps import Sample, Step
 
 
 @dataclass
 class Claheed(Step):
-    """Equalise the lightness of an RGB picture in `tiles` × `tiles` parts, with OpenCV's meaning of `clip_limit`."""
+    """Equalise the lightness of an RGB picture locally.
+
+    Args:
+        clip_limit: The limit on contrast, with OpenCV's meaning.
+        tiles: The number of parts along each side.
+    """
 
     clip_limit: float = 2.0
     tiles: int = 8
+    keys: KeysCollection = field(default="image", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        image = as_volume(data["image"])
-        return {
-            **data,
-            "image": as_tensor(Volume(self._equalised(image.data[:, 0])[:, None], image.affine), data["image"].meta),
-        }
+        return self.change(data, lambda image: Volume(self._equalised(image.data[:, 0])[:, None], image.affine))
 
     def _equalised(self, rgb: np.ndarray) -> np.ndarray:
         lab = rgb2lab(rgb.clip(0, 255) / 255, channel_axis=0)
