@@ -73,7 +73,7 @@ def write_code(code: Code, folder: Path) -> None:
 def own_code_importable(bundle: Path) -> Iterator[None]:
     """Let Python find the modules that a bundle keeps in its `scripts` folder, as it does while the bundle runs."""
     folders = [str(bundle.resolve()), str(bundle.resolve() / SCRIPTS)]
-    sys.path += folders
+    sys.path[:0] = folders
     try:
         yield
     finally:
