@@ -35,6 +35,9 @@ gpu: $(INSTALLED)
 hosts: $(INSTALLED)
 	$(PYTHON) -m venv $(HOST)
 	HOST_ENVIRONMENT=$(HOST) $(BIN)/pytest tests/hosts/monai_label.py
+	$(PYTHON) -m venv $(HOST)-deploy
+	$(HOST)-deploy/bin/pip install --quiet torch==2.13.0 --editable . pytest hypothesis monai-deploy-app-sdk==4.0.0
+	ulimit -s 32768 && $(HOST)-deploy/bin/pytest tests/hosts/monai_deploy.py
 
 $(PEER)/.installed:
 	$(PYTHON) -m venv $(PEER)
