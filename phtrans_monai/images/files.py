@@ -223,11 +223,13 @@ def _stacked(folder: Path, grid: Grid, scan: Path, values: Mapping[str, int] | N
     """Read one picture for each slice. The masks and a series' files correspond in the order of their names."""
     masks = pictures.files_in(folder)
     data = np.zeros((1, *grid.shape), np.uint16, order="F")
+    boxes = dicom.slice_boxes(scan) if _format(scan) is dicom else [()] * grid.shape[2]  # a tilted slice fills a part
     for index, path in enumerate(_in_slice_order(masks, folder, scan, grid.shape[2])):
+        plane = data[0, ..., index][boxes[index]]
         mask = renumbered(read_labels(path), path, values).data
-        if mask.shape[1:3] != grid.shape[:2]:
+        if mask.shape[1:3] != plane.shape:
             raise UserError(f"{path} is not of the size of the slices of {scan}. Check that the two belong together.")
-        data[..., index] = mask[..., 0]
+        plane[...] = mask[0, ..., 0]
     return Volume(data.astype(np.min_scalar_type(data.max())), grid.affine)
 
 

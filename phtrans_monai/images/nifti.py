@@ -1,6 +1,7 @@
 """NIfTI files, and the older formats that nibabel reads in the same way: Analyze and FreeSurfer's MGH."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
-FOOTER = 2**20  # bytes that may follow the voxels
+HEADER, FOOTER = 2**10, 2**20  # bytes that hold the header, and that may follow the voxels
 
 
 def read_image(path: Path) -> Volume:
@@ -106,8 +107,14 @@ def source_files(path: Path) -> list[Path]:
 
 
 def _opened(path: Path) -> Any:
-    with _reading(path):
-        return nibabel.load(path)
+    with _reading(path), path.open("rb") as file:
+        return _loaded(path.absolute(), path.stat().st_mtime_ns, file.read(HEADER))
+
+
+@lru_cache(maxsize=64)
+def _loaded(path: Path, time: int, start: bytes) -> Any:
+    """Parse a header once for as long as the file's `time` and `start` stay. That takes longer than a small scan."""
+    return nibabel.load(path)
 
 
 def _reading(path: Path) -> Any:
