@@ -79,6 +79,10 @@ class Volume:
         data = data.transpose(0, *(1 + np.argsort(turn[:, 0])))
         return Volume(data, self.affine @ inv_ornt_aff(turn, self.grid.shape))
 
+    def transposed(self, order: "Sequence[int] | np.ndarray") -> "Volume":
+        """Return a view with the axes in `order`."""
+        return self.turned(np.column_stack([np.argsort(order), np.ones(3)]))
+
     def turned_like(self, grid: Grid) -> "Volume":
         return self.turned(io_orientation(np.linalg.solve(grid.affine, self.affine)))
 
@@ -92,8 +96,7 @@ class Volume:
         spacing, in_plane = volume.grid.spacing, np.array(volume.grid.shape) > 1
         if in_plane.all() and coarsest_first and is_thick(spacing):
             in_plane = spacing < spacing.max()
-        order = np.argsort(in_plane, kind="stable")
-        return volume.turned(np.column_stack([np.argsort(order), np.ones(3)]))
+        return volume.transposed(np.argsort(in_plane, kind="stable"))
 
     def padded_to(self, grid: Grid) -> "Volume":
         """Put this volume on `grid`, if it is a box out of that grid. Otherwise it stays as it is."""

@@ -9,9 +9,9 @@ from monai.config import KeysCollection
 from torch import Tensor
 
 from ..base.errors import UserError
-from ..images.geometry import Volume
-from ..transforms.preprocessing import load
-from ..transforms.restore import Prediction, likeliest, mean_probabilities, restore
+from ..images.geometry import Grid, Volume
+from ..transforms.preprocessing import ORDERS_BACK, load
+from ..transforms.restore import Orders, Prediction, likeliest, mean_probabilities, pool_logits, restore
 from ..transforms.steps import INVERTED, Sample, Step, as_tensor, grid_of, loaded_grid
 from .components import keep_largest, solid_regions
 from .confidence import sample_probabilities
@@ -30,12 +30,14 @@ class Restored(Step):
         ensemble: Further models, each a function from the scan to its logits. All probabilities are averaged. A sample
             of each model's own is left under "votes", as a list for each frame.
         probabilities: Keep them too, under "probabilities": an array of (outputs, *grid) for each frame.
+        mean_logits: Average the logits of the models that share this one's grid first, as nnU-Net does with folds.
         image_key: The preprocessed image from which the logits were made.
     """
 
     values: Sequence[int]
     ensemble: Sequence[Model] = ()
     probabilities: bool = False
+    mean_logits: bool = field(default=False, kw_only=True)
     image_key: str = field(default="image", kw_only=True)
     keys: KeysCollection = field(default="pred", kw_only=True)
 
@@ -58,17 +60,27 @@ class Restored(Step):
             votes[frame].append(sample_probabilities(prediction, grid, len(self.values)))
             return prediction
 
-        def mean(frame: int) -> np.ndarray:
+        labels, maps = [], []
+        for frame, own in enumerate(frames):
             others = [partial(consult, model, frame) for model in self.ensemble]
-            return mean_probabilities([lambda: frames[frame], *others], scan, len(self.values))
-
-        maps = [mean(frame) for frame in range(len(frames))] if self.ensemble or self.probabilities else []
-        if self.ensemble:
-            labels = [likeliest(frame, self.values) for frame in maps]
-        else:  # from the logits, so that asking for probabilities cannot turn a tie
-            labels = [restore(*frame, scan, self.values) for frame in frames]
+            mask, probabilities = self._combined(own, others, scan, image.meta.get(ORDERS_BACK))
+            labels.append(mask)
+            maps += probabilities
         restored = as_tensor(Volume(_stacked(labels), scan.affine), image.meta)
         return {**data, key: restored, "probabilities": maps, "votes": votes}
+
+    def _combined(
+        self, own: Prediction, others: Sequence[Callable[[], Prediction]], scan: Grid, orders: Orders
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return one frame's labels, and a list with its probabilities if any were needed."""
+        if self.mean_logits and others:
+            own, *apart = pool_logits(own, others)
+            others = [partial(apart.__getitem__, index) for index in range(len(apart))]
+        if others:
+            probabilities = mean_probabilities([lambda: own, *others], scan, len(self.values))
+            return likeliest(probabilities, self.values), [probabilities]
+        maps = [mean_probabilities([lambda: own], scan, len(self.values), orders)] if self.probabilities else []
+        return restore(*own, scan, self.values, orders), maps  # from the logits, so that `probabilities` turns no tie
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from torch import Tensor
 
 from ..base.errors import UserError, suggest
@@ -11,20 +12,24 @@ from ..images.geometry import bounding_box
 
 Rule = Mapping[str, Any]  # one entry of a bundle's `intensity`
 
-SCHEMES = ("ct", "fixed", "robust", "zscore", "minmax")
+SCHEMES = ("ct", "fixed", "robust", "zscore", "masked_zscore", "minmax")
 USUAL = (0.5, 99.5)  # the percentiles between which the scheme "robust" takes values as they are
 REACH = 1.0  # how far beyond them a value may end up, in units of the distance between them
 SAMPLES_PER_AXIS = 48
 
 
-def normalise(channel: Tensor, rule: Rule) -> Tensor:
+def normalise(channel: Tensor, rule: Rule, inside: Tensor | None = None) -> Tensor:
     """Subtract an offset from a channel and divide it by a scale, both of which the rule's "scheme" chooses.
 
     - "fixed" takes the rule's `mean` and `std`, and "ct" does so after clipping to its `clip`.
     - "zscore" takes the channel's own mean and standard deviation, and "minmax" its minimum and range.
     - "robust" is a z-score in whose statistics no voxel counts as lying beyond the `USUAL` percentiles.
+    - "masked_zscore" is a z-score of the voxels `inside` a mask, by default those that are not 0. The others stay.
     """
     match rule:
+        case {"scheme": "masked_zscore"}:
+            inside = channel != 0 if inside is None else inside
+            return channel.masked_scatter(inside, normalise(channel[inside], {"scheme": "zscore"}))
         case {"scheme": "ct", "clip": [low, high], "mean": offset, "std": scale}:
             channel = channel.clamp(low, high)
         case {"scheme": "fixed", "mean": offset, "std": scale}:
@@ -40,6 +45,12 @@ def normalise(channel: Tensor, rule: Rule) -> Tensor:
         case _:
             raise UserError(f"Unknown intensity scheme in {rule}. {suggest(str(rule.get('scheme')), SCHEMES)}")
     return (channel - offset).div_(scale or 1.0)
+
+
+def filled_nonzero(image: np.ndarray) -> np.ndarray:
+    """Mark the voxels of (channels, *grid) that are not 0 in some channel, and the holes that those enclose."""
+    zeros, _ = ndimage.label(np.pad(~image.any(axis=0), 1, constant_values=True))  # faster than `binary_fill_holes`
+    return zeros[1:-1, 1:-1, 1:-1] != zeros[0, 0, 0]
 
 
 def needs_statistics(rule: Rule) -> bool:

@@ -21,9 +21,11 @@ from ..images.geometry import IGNORED, MOST_VOXELS, Grid, Volume, format_shape, 
 from ..images.intensity import percentiles
 from ..images.masks import read_sample_labels
 from .hosts import from_host
-from .normalise import normalise
-from .resample import resize_image, resize_labels, spline_orders
+from .normalise import filled_nonzero, normalise
+from .resample import clip_overshoot, nnunet_orders, resize_image, resize_labels, spline_orders
 from .steps import Sample, Step, as_loaded, as_volume, grid_of
+
+ORDERS_BACK = "orders_back"  # in an image's metadata: how `Restored` is to interpolate along each axis
 
 
 @dataclass
@@ -49,6 +51,8 @@ class LoadImaged(Step):
         image_key, *label_keys = self.present(data)
         source = _source(data[image_key])
         image, name = load(source), Path("The image") if isinstance(source, Volume) else source[0]
+        if len(image.data) == 3 * self.channels and _is_grey_picture(image):
+            image = Volume(image.data[::3], image.affine)
         is_series = self.channels == 1 < len(image.data) and not label_keys and not is_picture(name)
         if len(image.data) != self.channels and not is_series:
             raise UserError(
@@ -84,12 +88,15 @@ class Reorientd(Step):
     """Flip and permute the axes into a standard order. An image that a host application loaded enters here.
 
     Args:
-        axes: Where the axes point to, such as "SAL" for superior, anterior and left.
+        axes: Where the axes point to, such as "SAL" for superior, anterior and left. None takes the axes as
+            the file stores them, last first, as ITK's arrays have them.
         coarsest_first: Move the slice axis of a thick stack to the front, whichever way it points.
+        transpose: The order in which to take the axes after that.
     """
 
-    axes: str
+    axes: str | None
     coarsest_first: bool = False
+    transpose: Sequence[int] = field(default=(0, 1, 2), kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
         keys = self.present(data)
@@ -97,7 +104,11 @@ class Reorientd(Step):
         # Without this item, `Invertd` passes over logits that are a plain tensor.
         traces: dict[str, list] = {self.trace_key(keys[0]): []}
         sample = {"source": as_volume(loaded[keys[0]]), **data, **loaded, **traces}  # A host gives no "source".
-        return self.change(sample, lambda volume: volume.oriented(self.axes, self.coarsest_first))
+        return self.change(sample, self._turned)
+
+    def _turned(self, volume: Volume) -> Volume:
+        standard = volume.oriented(self.axes, self.coarsest_first) if self.axes else volume.transposed((2, 1, 0))
+        return standard.transposed(self.transpose)
 
 
 @dataclass
@@ -119,28 +130,44 @@ class Resampled(Step):
         spacing: The new spacing of each axis, in mm.
         size: The new length of each axis, which takes the place of its spacing.
         antialias: Low-pass filter the slices as they shrink, which photographs need.
+        like_nnunet: Follow nnU-Net where it differs in detail, here and on the way back: it rounds ties otherwise,
+            judges thick slices by `spacing` itself, and clips what the spline overshoots.
     """
 
     spacing: Sequence[float | None] = (None, None, None)
     size: Sequence[int | None] = (None, None, None)
     antialias: bool = False
+    like_nnunet: bool = field(default=False, kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        return {**data, **{key: self.updated(data[key], self._resized(data[key], key)) for key in self.present(data)}}
+        resized = {key: self.updated(data[key], self._resized(data[key], key)) for key in self.present(data)}
+        for key in resized if self.like_nnunet else ():
+            resized[key].meta[ORDERS_BACK] = self._orders(1, grid_of(data[key]), grid_of(resized[key]), back=True)
+        return {**data, **resized}
 
     def _resized(self, tensor: MetaTensor, key: str) -> Volume:
         source, target, array = grid_of(tensor), self._target(tensor), tensor.as_tensor()
         if key == "label" or not array.is_floating_point():
-            orders, maps = spline_orders(1, source, target), array.int() if array.is_floating_point() else array
+            orders, maps = self._orders(1, source, target), array.int() if array.is_floating_point() else array
             return Volume(np.stack([resize_labels(each, target.shape, orders) for each in maps.numpy()]), target.affine)
         if self.antialias:
             array = functional.interpolate(array, target.shape[1:], mode="bicubic", antialias=True)
-        return Volume(resize_image(array, target.shape, spline_orders(3, source, target)).numpy(), target.affine)
+        resized = resize_image(array, target.shape, orders := self._orders(3, source, target))
+        if self.like_nnunet and resized is not array:
+            resized = clip_overshoot(resized, array, orders)
+        return Volume(resized.numpy(), target.affine)
+
+    def _orders(self, order: int, source: Grid, target: Grid, back: bool = False) -> list[int]:
+        if not self.like_nnunet:
+            return spline_orders(order, source, target)
+        spacing = [new or old for new, old in zip(self.spacing, source.spacing, strict=True)]
+        planned = Grid(target.shape, np.diag([*spacing, 1]))
+        return nnunet_orders(order, planned, source) if back else nnunet_orders(order, source, planned)
 
     def _target(self, tensor: MetaTensor) -> Grid:
         source = grid_of(tensor)
         shape = tuple(
-            size or (max(1, round(length * old / new)) if new else length)
+            size or (max(1, round(old / new * length if self.like_nnunet else length * old / new)) if new else length)
             for length, old, new, size in zip(source.shape, source.spacing, self.spacing, self.size, strict=True)
         )
         if math.prod(shape) > MOST_VOXELS:
@@ -166,13 +193,20 @@ class Normalised(Step):
         return self.change(data, self._normalised)
 
     def _normalised(self, image: Volume) -> Volume:
-        channels = [normalise(*pair) for pair in zip(torch.from_numpy(image.data), cycle(self.intensity))]
+        is_masked = any(rule.get("scheme") == "masked_zscore" for rule in self.intensity)
+        inside = torch.from_numpy(filled_nonzero(image.data)) if is_masked else None
+        channels = [normalise(*pair, inside) for pair in zip(torch.from_numpy(image.data), cycle(self.intensity))]
         return Volume(torch.stack(channels).numpy(), image.affine)
 
 
 def load(source: Volume | Sequence[Path]) -> Volume:
     """Return the scan that a sample's "source" stands for."""
     return source if isinstance(source, Volume) else read_image(source)
+
+
+def _is_grey_picture(image: Volume) -> bool:
+    """Test whether each three channels are one grey picture, which reading has repeated into RGB."""
+    return image.grid.shape[2] == 1 and all(np.array_equal(image.data[::3], image.data[start::3]) for start in (1, 2))
 
 
 def _source(given: Any) -> Volume | list[Path]:

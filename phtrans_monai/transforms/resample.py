@@ -12,6 +12,7 @@ from ..base.errors import UserError
 from ..images.geometry import Grid, Volume, bounding_box, cut
 
 ANISOTROPIC = 3.0  # nnU-Net takes the nearest slice when spacings differ by more than this
+NNUNET_NEAREST = -1  # an order like 0, whose ties between two slices fall as nnU-Net's rounding errors decide
 BAND = 64  # output rows per matrix product; each block reads only the inputs near it
 
 
@@ -25,8 +26,15 @@ def spline_orders(order: int, *grids: Grid) -> list[int]:
     return [order] * 3
 
 
+def nnunet_orders(order: int, *grids: Grid) -> list[int]:
+    """Return the orders that `spline_orders` does, with nnU-Net's own nearest neighbour."""
+    return [each or NNUNET_NEAREST for each in spline_orders(order, *grids)]
+
+
 def resize_places(old: int, new: int, order: int) -> np.ndarray:
     """Return where each new voxel of a line is read among the old ones. The edges stay, and end values repeat."""
+    if order == NNUNET_NEAREST:
+        return np.floor((np.arange(new) + 0.5) * (old / new) - 0.5 + 0.5)
     places = (np.arange(new) + 0.5) * old / new - 0.5
     return np.floor(places + 0.5) if order == 0 else places.clip(0, old - 1) if order == 1 else places
 
@@ -49,6 +57,14 @@ def resize_image(image: Tensor, shape: Sequence[int], orders: Sequence[int]) -> 
         if image.shape[axis + 1] != shape[axis]:
             image = _along(image, resize_matrix(image.shape[axis + 1], shape[axis], orders[axis]), axis + 1)
     return image
+
+
+def clip_overshoot(resized: Tensor, image: Tensor, orders: Sequence[int]) -> Tensor:
+    """Clip a resized image in place to the range of each channel or, across thick slices, of each slice."""
+    smooth = [axis + 1 for axis, order in enumerate(orders) if order > 0]
+    shape = [1 if order > 0 else length for order, length in zip(orders, resized.shape[1:], strict=True)]
+    low, high = (resize_image(bound(smooth, keepdim=True), shape, orders) for bound in (image.amin, image.amax))
+    return resized.clamp_(low, high)
 
 
 def resize_labels(labels: np.ndarray, shape: Sequence[int], orders: Sequence[int]) -> np.ndarray:

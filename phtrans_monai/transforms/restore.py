@@ -20,6 +20,7 @@ GPU_SLAB = 2**26
 BORDER = 255  # no class has this index
 
 Prediction = tuple[Tensor, np.ndarray]  # logits of shape (classes, *grid), and the affine of that grid
+Orders = Sequence[int] | None  # of the spline on each axis of that grid; by default the spacings decide
 
 
 class Places(NamedTuple):
@@ -50,11 +51,11 @@ class Resampling:
     That part is `view`, of shape (slices, rows, columns, channels), whose axes are turned like those of the logits.
     """
 
-    def __init__(self, logits: Tensor, affine: np.ndarray, target: Volume) -> None:
+    def __init__(self, logits: Tensor, affine: np.ndarray, target: Volume, orders: Orders = None) -> None:
         source = Grid(tuple(logits.shape[1:]), affine)
         turned = target.turned_like(source)
         corner, size = covered_box(turned.grid, source)
-        orders = spline_orders(1, Grid(tuple(size.tolist()), turned.affine), source)
+        orders = orders or spline_orders(1, Grid(tuple(size.tolist()), turned.affine), source)
         start, stop = np.maximum(corner, 0), np.minimum(corner + size, turned.grid.shape)  # padding leaves the scan
         self.places = [
             resize_places(source.shape[axis], size[axis], orders[axis])[first:last]
@@ -84,14 +85,14 @@ class Resampling:
         return self.rows.read(rearrange(widened, "column c slice row -> row c slice column"))
 
 
-def restore(logits: Tensor, affine: np.ndarray, scan: Grid, values: Sequence[int]) -> np.ndarray:
+def restore(logits: Tensor, affine: np.ndarray, scan: Grid, values: Sequence[int], orders: Orders = None) -> np.ndarray:
     """Interpolate (classes, *grid) logits linearly onto `scan`, and give each voxel the value of its best class.
 
     What preprocessing cropped away is background.
     """
     table = _value_table(values)
     labels = np.zeros(scan.shape, table.dtype, order="F")
-    resampling = Resampling(logits, affine, Volume(labels[None], scan.affine))
+    resampling = Resampling(logits, affine, Volume(labels[None], scan.affine), orders)
     if logits.is_cpu:
         _, rows, columns = resampling.places
         for chosen, slab in resampling.slabs():
@@ -103,14 +104,16 @@ def restore(logits: Tensor, affine: np.ndarray, scan: Grid, values: Sequence[int
     return labels
 
 
-def mean_probabilities(predictions: Sequence[Callable[[], Prediction]], scan: Grid, classes: int) -> np.ndarray:
+def mean_probabilities(
+    predictions: Sequence[Callable[[], Prediction]], scan: Grid, classes: int, orders: Orders = None
+) -> np.ndarray:
     """Return the mean over models as (outputs, *scan.shape). One model runs at a time. Large results lie on disk."""
     total = None
     for predict in predictions:
         logits, affine = predict()
         if total is None:
             total = scratch_zeros([len(logits), *scan.shape[::-1]]).transpose(0, 3, 2, 1)  # as NIfTI stores it
-        resampling = Resampling(logits, affine, Volume(total, scan.affine))
+        resampling = Resampling(logits, affine, Volume(total, scan.affine), orders)
         for chosen, slab in resampling.slabs():
             shares = to_probabilities(resampling.in_plane(slab), classes).div_(len(predictions)).cpu()
             resampling.view[chosen] += rearrange(shares, "row c slice column -> slice row column c").numpy()
@@ -118,6 +121,24 @@ def mean_probabilities(predictions: Sequence[Callable[[], Prediction]], scan: Gr
     for part in _parts(total) if len(total) == classes else ():
         total[0, ..., part] = (1 - total[1:, ..., part].sum(axis=0)).clip(0)  # also where a crop left nothing
     return total
+
+
+def pool_logits(first: Prediction, others: Sequence[Callable[[], Prediction]]) -> list[Prediction]:
+    """Return the mean logits of the models on the grid of the `first`, and then the logits of any on other grids."""
+    own, affine = first
+    grid, shape = Grid(tuple(own.shape[1:]), affine), own.movedim(0, -1).shape
+    mean = (torch.from_numpy(scratch_zeros(shape)) if own.is_cpu else own.new_zeros(shape)).movedim(-1, 0)
+    count, apart = 0, []
+    for predict in (lambda: first, *others):
+        logits, place = predict()
+        if not Grid(tuple(logits.shape[1:]), place).matches(grid):
+            apart.append((logits, place))
+            continue
+        count += 1
+        for total, plane in zip(mean.unbind(1), logits.unbind(1), strict=True):
+            total.lerp_(plane.to(total), 1 / count)
+            release_scratch()
+    return [(mean, affine), *apart]
 
 
 def likeliest(probabilities: np.ndarray, values: Sequence[int]) -> np.ndarray:
