@@ -37,16 +37,17 @@ class Augmentation:
         size = len(batch["image"])
         count = max(1, CPU_VOXELS // batch["image"][0].numel()) if self.device.type == "cpu" else -(-size // parts)
         generators = [np.random.default_rng([self.seed, step, 2, rank() * size + index]) for index in range(size)]
-        results = []
+        transforms, results = list(_flatten(self.transform)), []
+        seeds = np.random.SeedSequence([self.seed, step, 3]).generate_state(len(transforms)).tolist()
         for first in range(0, size, count):
             part = {key: batch[key][first : first + count].to(self.device, non_blocking=True) for key in KEYS}
-            results.append(self._augment(part | {GENERATORS: generators[first : first + count]}, step))
+            results.append(self._augment(part | {GENERATORS: generators[first : first + count]}, transforms, seeds))
         return {key: torch.cat([part[key] for part in results]) if results[1:] else results[0][key] for key in KEYS}
 
-    def _augment(self, batch: Batch, step: int) -> Batch:
-        for index, transform in enumerate(_flatten(self.transform)):
+    def _augment(self, batch: Batch, transforms: Sequence[Callable], seeds: Sequence[int]) -> Batch:
+        for transform, seed in zip(transforms, seeds, strict=True):
             if isinstance(transform, BatchTransform):
-                seed_torch(self.device, self.seed, step, 3, index)
+                seed_torch(self.device, seed)  # the same in every process, for the noise that samples share
                 batch = transform(batch)
             else:
                 batch = self._sample_by_sample(transform, batch)
@@ -82,9 +83,8 @@ class Augmentation:
         }
 
 
-def seed_torch(device: torch.device, *numbers: int) -> None:
+def seed_torch(device: torch.device, seed: int) -> None:
     """Seed the CPU's generator and that of `device`. `torch.manual_seed` is slow, as it visits every kind of device."""
-    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):

@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from ignite.engine import Engine
 from monai.engines import IterationEvents
@@ -69,7 +70,8 @@ class Step:
         output["image"], output["label"] = channels_last(output["image"]), output["label"].contiguous()
         if self.model is None:
             self.model = self._prepare_model(output["image"])
-        seed_torch(self.device, self.augmentation.seed, engine.state.iteration, 4, rank())  # for dropout
+        [seed] = np.random.SeedSequence([self.augmentation.seed, engine.state.iteration, 4, rank()]).generate_state(1)
+        seed_torch(self.device, int(seed))  # for dropout
         with autocast(self.device, self.amp):
             with blame_compiler(self.compiled):
                 logits = self.model(output["image"])
