@@ -140,16 +140,6 @@ def _places(label: np.ndarray) -> np.ndarray:
     return np.concatenate(rows).astype(np.int32)
 
 
-def file_states(sample: Mapping[str, Any]) -> list[tuple[str, int, int]]:
-    """The path, size and time of every file of a case."""
-    scans = [Path(path).resolve() for path in (*ensure_tuple(sample["image"]), sample["label"])]
-    paths = [path for scan in scans for path in (scan, *source_files(scan))]
-    try:
-        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-
 def _content_of(sample: Mapping[str, Any]) -> str:
     """Return the digest that a checked case brings, or else one of its files, as when a host gives bare paths."""
     if "content" in sample:

@@ -97,8 +97,6 @@ class Checkpoints:
             self.save(trainer)
 
     def _transfer(self, trainer: Trainer, path: Path) -> None:
-        if path.name == WEIGHTS:
-            on_rank_zero(lambda: repair_weights(path.parent))
         loader: Any = trainer.data_loader
         shape = [len(loader.dataset[0]["image"]), *loader.patch_size]
         outputs = {"old_outputs": self.old_labels, "new_outputs": self.new_labels}
