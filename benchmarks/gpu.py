@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,14 @@ import phtrans_monai as p
 from phtrans_monai.base.files import write_json
 from phtrans_monai.datasets.phantom import make_phantom, write_phantoms
 from phtrans_monai.images.geometry import Volume
+from phtrans_monai.inference.runtime import CHANNELS_LAST, autocast
 from phtrans_monai.settings.workflow import Workflow
 from phtrans_monai.transforms.resample import resize_image
 
 sys.path.append(str(Path(__file__).with_name("contenders")))
 import stock
 
-WORKERS = os.cpu_count() or 1
+WORKERS = min(16, os.cpu_count() or 1)
 WARM_UP = 5 + 2 * WORKERS  # steps, in which the network is compiled and the batches made ahead are used up
 
 
@@ -52,7 +54,7 @@ class Clock:
             self.profiler.stop()
 
     def result(self) -> dict[str, float]:
-        """The share of time that the card is busy is the kernels' time for a step over the unprofiled step's."""
+        """Return the rate of steps, and the card's busy share: the kernels' time over that of an unprofiled step."""
         step = (self.times[1] - self.times[0]) / self.steps
         kernels = sum(event.self_device_time_total for event in self.profiler.key_averages()) / 1e6
         return {"steps a second": 1 / step, "busy": kernels / (self.total - WARM_UP - self.steps) / step}
@@ -66,11 +68,12 @@ def train_ours(bundle: Path, data: Path, steps: int, settings: dict[str, Any]) -
     value = workflow.parser.get_parsed_content
     value("train#trainer").add_event_handler(Events.ITERATION_COMPLETED, lambda: clock())
     workflow.run()
-    return clock.result(), lambda key: value(key, lazy=key != "network_def")
+    result = clock.result() | {"compiled": value("train#trainer").step.compiled}  # a failed compile goes on without
+    return result, lambda key: value(key, lazy=key != "network_def")
 
 
 def train_stock(value: Callable, steps: int, device: str) -> dict[str, float]:
-    """From the same preprocessed cases, held in memory, with augmentation in a worker on every core."""
+    """Train on the same preprocessed cases, held in memory, with augmentation in a worker on every core."""
     dataset, size, clock = value("train#dataset"), value("train#spatial").source_size, Clock(steps)
     cases = [{key: dataset[index][key].clone() for key in stock.BOTH} for index in range(len(dataset))]
     cut = [transforms.SpatialPadd(stock.BOTH, size), transforms.RandSpatialCropd(stock.BOTH, size)]
@@ -91,6 +94,28 @@ def train_stock(value: Callable, steps: int, device: str) -> dict[str, float]:
     return clock.result()
 
 
+def time_layouts(value: Callable, repeats: int, device: str) -> dict[str, dict[str, float]]:
+    """Return the seconds that the uncompiled network takes for a window and for a training batch, in both layouts."""
+    images = torch.randn(value("batch_size"), 1, *value("patch_size"), device=device)
+    layouts = {"channels-last": CHANNELS_LAST[images.ndim], "plain": torch.contiguous_format}
+    networks = {"channels-last": p.place(value("network_def"), device), "plain": value("network_def").to(device)}
+
+    def run(network: torch.nn.Module, batch: torch.Tensor) -> None:
+        for _ in range(repeats):
+            with autocast(batch.device, True), torch.set_grad_enabled(network.training):
+                outputs = network(batch)
+            if network.training:
+                torch.autograd.backward([logits.mean() for logits in outputs])
+        torch.get_device_module(device).synchronize()
+
+    seconds: dict[str, dict[str, float]] = {name: {} for name in layouts}
+    for name, network in networks.items():
+        batch = images.to(memory_format=layouts[name])
+        seconds[name]["seconds a window"] = second_time(partial(run, network.eval(), batch[:1])) / repeats
+        seconds[name]["seconds forward and backward"] = second_time(partial(run, network.train(), batch)) / repeats
+    return seconds
+
+
 def second_time(run: Callable[[], None]) -> float:
     run()
     start = time.perf_counter()
@@ -109,6 +134,7 @@ def main(steps: int = 50, device: str = "cuda", tiny: bool = False, output: Path
         shutil.copytree(inputs.BCV_BUNDLE / "configs", bundle / "configs")
         ours, value = train_ours(bundle, data, steps, settings)
         theirs = train_stock(value, steps, device)
+        layouts = time_layouts(value, max(1, steps // 5), device)
 
         ct, _, affine = make_phantom(0)
         small = Volume(ct[None].astype("float32"), affine).oriented("SAL")
@@ -119,7 +145,7 @@ def main(steps: int = 50, device: str = "cuda", tiny: bool = False, output: Path
         ours["seconds a scan"] = second_time(lambda: model.predict(scans, masks / "ours"))
         theirs["seconds a scan"] = second_time(stock.predictor(peer, scans, masks / "stock", 0.5, device))
     card = torch.cuda.get_device_name() if device == "cuda" else device
-    write_json(output, {"device": card, "phtrans-monai": ours, "stock MONAI": theirs})
+    write_json(output, {"device": card, "phtrans-monai": ours, "stock MONAI": theirs, "layouts, uncompiled": layouts})
     print(output.read_text())
 
 

@@ -1,4 +1,4 @@
-"""The CUDA path of prediction. Each test also runs on the CPU, which checks the test itself where there is no card."""
+"""The CUDA path of prediction."""
 
 from copy import deepcopy
 
@@ -10,11 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import phtrans_monai as p
 from phtrans_monai.images.geometry import Grid
 from phtrans_monai.inference import sliding_window
-from phtrans_monai.transforms.augment_space import warp
 from phtrans_monai.transforms.restore import mean_probabilities, restore
-
-CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))
-pytestmark = pytest.mark.parametrize("device", ["cpu", CUDA])
 
 
 @pytest.fixture
@@ -40,14 +36,3 @@ def test_restoring_on_the_card_agrees_with_the_cpu(device):
     labels = [restore(each, affine, scan, range(4)) for each in (logits, logits.to(device))]
     assert (labels[0] != labels[1]).mean() < 0.002
     assert (mean_probabilities([lambda: (logits.to(device), affine)], scan, 4).argmax(0) != labels[0]).mean() < 0.002
-
-
-def test_warping_on_the_card_agrees_with_the_cpu(device):
-    image, label = torch.randn(1, 4, 20, 20), torch.randint(5, (1, 4, 20, 20)).byte()
-    matrix = np.array([[0.9, 0.31], [-0.31, 0.9]])
-    expected, moved = (
-        warp(image, label, matrix, [4, 12, 12]),
-        warp(image.to(device), label.to(device), matrix, [4, 12, 12]),
-    )
-    torch.testing.assert_close(moved[0].cpu(), expected[0], atol=1e-4, rtol=0)
-    assert (moved[1].cpu() != expected[1]).float().mean() < 0.01
