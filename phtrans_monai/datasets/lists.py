@@ -55,7 +55,7 @@ def _read_datalist(path: Path, labelled: bool) -> DataSet:
             lists[role] += [entry for entry in entries if role != "test" or _is_labelled(entry)]
     if not any(lists.values()):
         raise UserError(f'{path} should list its cases as in {{"training": [{{"image": PATH, "label": PATH}}]}}.')
-    first_fold = [entry for entry in lists["train"] if _is_labelled(entry) and entry.get("fold") == 0]
+    first_fold = [entry for entry in lists["train"] if _is_labelled(entry) and entry.get("fold") in (0, "0")]
     if not lists["validation"] and len(first_fold) < len(lists["train"]):
         lists |= {"train": [entry for entry in lists["train"] if entry not in first_fold], "validation": first_fold}
     return replace(_listed(lists, path.parent), layout="a Decathlon datalist")
@@ -68,12 +68,14 @@ def _read_table(path: Path, labelled: bool) -> DataSet:
     optionally `case`, `patient` and `split`.
     """
     rows = read_rows(path, ["image"], others=["case", "patient", "split", *LABEL_TITLES], prefix="image", tidy=False)
-    titles = list(rows[0]) if rows else []
+    if not rows:
+        raise UserError(f"{path} has no rows below its header. Give one for each case.")
+    titles = list(rows[0])
     channels, labels = _file_columns(titles, ["image"]), _file_columns(titles, LABEL_TITLES)
     labels = labels if labelled else dict.fromkeys([""], next(iter(channels.values()), ""))
     if not channels or not labels or any("" in names and len(names) > 1 for names in (channels, labels)):
         raise UserError(
-            f"{path} has the columns {listing(titles, 10) or 'but no rows'}. It needs either `image`, or one such as "
+            f"{path} has the columns {listing(titles, 10)}. It needs either `image`, or one such as "
             "`image_T1` for each channel; and either `label`, or one such as `label_liver` for each label."
         )
     cases = []

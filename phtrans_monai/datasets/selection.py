@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base.errors import UserError
 from ..base.progress import in_parallel, say
+from ..images import dicom
 from .cases import CHANNEL
 from .content import count_mask_words, holds_mask
 from .dicom_trees import find_series
@@ -47,12 +48,13 @@ def select_scans(folder: Path, output: Path, layout: Layout) -> Selection:
         raise UserError(
             f"No file in {folder} matches '{layout.images}'. It holds {summarise(tree.files) or 'no images'}."
         )
-    readings = [] if is_given or layout.series else guess(tree)
+    is_dicom_tree = layout.series or any(map(dicom.is_segmentation, tree.dicom))
+    readings = [] if is_given or is_dicom_tree else guess(tree)
     labels = {path for reading in readings for path in reading.files - reading.image_files}
     labels |= {hit.path for hit in Pattern(layout.labels).hits(tree.files)} if layout.labels else set()
 
     files = _without(tree.files, _unwanted(tree, hits, layout) - labels, f"the scans are {layout.images}")
-    files = _without(files, _masks([file for file in files if file.path not in tree.dicom], labels), "they are masks")
+    files = _without(files, _masks([file for file in files if not dicom.is_segmentation(file.path)], labels), "they are masks")
     if any(file.path not in tree.pictures for file in files):
         files = _without(files, tree.pictures, "they are pictures among volumes")
     files = _without(files, _cines(files), "their frames lie beside them")
