@@ -54,7 +54,9 @@ def select_scans(folder: Path, output: Path, layout: Layout) -> Selection:
     labels |= {hit.path for hit in Pattern(layout.labels).hits(tree.files)} if layout.labels else set()
 
     files = _without(tree.files, _unwanted(tree, hits, layout) - labels, f"the scans are {layout.images}")
-    files = _without(files, _masks([file for file in files if not dicom.is_segmentation(file.path)], labels), "they are masks")
+    files = _without(
+        files, _masks([file for file in files if not dicom.is_segmentation(file.path)], labels), "they are masks"
+    )
     if any(file.path not in tree.pictures for file in files):
         files = _without(files, tree.pictures, "they are pictures among volumes")
     files = _without(files, _cines(files), "their frames lie beside them")

@@ -1,9 +1,9 @@
 """Growing a trained model: a bundle for more cases or further labels that keeps what the weights depend on."""
 
 import shutil
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,8 +18,10 @@ from ..bundle.recipes import Settings
 from ..bundle.writer import CONFIGS, render, write_configs
 from ..datasets.cases import Case, DataSet, Role, named
 from ..datasets.layout import Layout, LayoutSetting
+from ..datasets.layouts import read_dataset
+from ..datasets.patients import FRAME
 from ..datasets.seen import name_hashes, seen_among
-from ..datasets.splits import SPLIT, SplitRequest, drawing_order, load_split, split_around
+from ..datasets.splits import SPLIT, SplitRequest, drawing_order, split_around, split_as_asked
 from ..datasets.tables import by_patient
 from ..models.folder import models_folder, stage_folders, trained_folders, trained_record
 from ..models.record import Record
@@ -102,8 +104,11 @@ class Parent:
         dataset = by_patient(dataset, str(request.patients)) if request.patients else dataset
         sides: dict[Role, list[str]] = {"test": self._test_hashes(dataset), "train": self.record.trained_on}
         fixed = {name: role for role, hashes in sides.items() for name in seen_among(dataset.cases, hashes)}
-        counts = [list(fixed.values()).count(role) for role in sides]
-        say(f"{self.bundle} had {counts[0]} of these cases for testing and {counts[1]} for training. They stay so.")
+        tested, trained = (list(fixed.values()).count(role) for role in sides)
+        if self.record.trained_on:
+            say(f"Of these cases, {tested} stay for testing and {trained} for training, as in {self.bundle}.")
+        else:
+            say(f"{self.bundle} does not know its cases. If any are among these, give their sides by `--split-file`.")
         if request.test_fraction is None:
             request = replace(request, test_fraction=None if request.split_file else self.config["test_fraction"])
         return split_around(dataset, fixed, self.config["val_fraction"], request)
@@ -160,19 +165,31 @@ class Parent:
         """Records of format 1 do not list their test cases, so those are found by splitting the old data again."""
         if self.record.held_out:
             return self.record.held_out
+        options = {key: self._value(key) for key in ("val_fraction", "test_fraction", "split_file", "patients")}
         with suppress(UserError):  # the old data may be gone
-            options = {key: self._value(key) for key in ("val_fraction", "test_fraction", "split_file", "patients")}
-            old = load_split(self._value("dataset_dir") or "data", **options, layout=self._value("layout"))
-            if same := cases_of(self.record, old) if options["test_fraction"] else old:
-                return name_hashes(same.having("test"))
-        return name_hashes(self._drawn_first(dataset)) if self.config["test_fraction"] else []
+            old = read_dataset(self._value("dataset_dir") or "data", layout=self._value("layout"))
+            for grouped in (_by_frames(old), old):
+                split = split_as_asked(grouped, **options)
+                if not options["test_fraction"] or cases_of(self.record, split) is split:
+                    return name_hashes(split.having("test"))
+        return name_hashes(self._drawn_first(dataset)) if options["test_fraction"] else []
 
     def _drawn_first(self, dataset: DataSet) -> list[Case]:
         """Return the cases that are drawn before any that was trained on. They include all that were held out."""
-        seen = set(seen_among(dataset.cases, self.record.trained_on))
-        trained = {case.patient for case in dataset.cases if case.id in seen}
-        first = set(takewhile(lambda name: name not in trained, drawing_order({c.patient for c in dataset.cases})))
-        return [case for case in dataset.cases if case.patient in first] if trained else []
+        patients = defaultdict(list)
+        for case in (dataset if self._value("patients") else _by_frames(dataset)).cases:
+            patients[case.patient].append(case)
+        first: list[Case] = []
+        for patient in drawing_order(patients):
+            if seen_among(patients[patient], self.record.trained_on):
+                return first
+            first += patients[patient]
+        return []
+
+
+def _by_frames(dataset: DataSet) -> DataSet:
+    """Group cases as format 1 did, which knew only frames and slices."""
+    return replace(dataset, cases=[replace(case, group=FRAME.sub("", case.id)) for case in dataset.cases])
 
 
 def _changed(config: Config, values: Config) -> Config:
