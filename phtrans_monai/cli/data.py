@@ -72,4 +72,5 @@ def plan(
     ignore_label: IgnoreLabel = None,
 ) -> None:
     """Measure a data set, and write a bundle that suits it and this machine."""
-    api.plan(**locals() | {"device": device or "auto"})
+    device = device or "auto"
+    api.plan(**locals())

@@ -79,7 +79,7 @@ def _families(stems: list[list[str]]) -> list[list[list[str]]]:
 
 def _merged(family: list[list[str]], varying: str) -> str | None:
     """Return one pattern for several files, with the field `varying` in place of the words in which they differ."""
-    pattern = []
+    pattern: list[str] = []
     for names in map(set, zip(*family, strict=True)):
         if len(names) == 1:
             pattern += names
