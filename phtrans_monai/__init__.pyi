@@ -25,6 +25,7 @@ from .jobs.evaluate import evaluate as evaluate
 from .jobs.export import export as export
 from .jobs.further_folds import FurtherFolds as FurtherFolds
 from .jobs.held_out import prepare_evaluation as prepare_evaluation
+from .jobs.import_nnunet import import_nnunet as import_nnunet
 from .jobs.import_weights import import_weights as import_weights
 from .jobs.plan import plan as plan
 from .jobs.predict import predict as predict

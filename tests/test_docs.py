@@ -17,7 +17,7 @@ from phtrans_monai.cli import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These install, upload, run for many minutes, or need a file or hardware that their own tests stand in for.
-NOT_RUN = re.compile(r"^(make|pip|python3|pytest|torchrun|python benchmarks)|phtrans demo|import-weights|push_to_hf")
+NOT_RUN = re.compile(r"^(make|pip|python3|pytest|torchrun|python benchmarks)|phtrans demo|import-|push_to_hf")
 
 
 @pytest.fixture(scope="module")

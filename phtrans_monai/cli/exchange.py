@@ -36,3 +36,14 @@ def import_weights(
 ) -> None:
     """Convert a checkpoint into a bundle's weights, without running any code in it."""
     api.import_weights(file, bundle, data, images=images, labels=labels)
+
+
+@commands.command()
+def import_nnunet(
+    model: Annotated[Path, Argument(help="The results folder of an nnU-Net v2 model, or its exported zip.")],
+    output: Output,
+    configuration: Annotated[str | None, Option(help="Which of several models to take, such as 3d_fullres.")] = None,
+    checkpoint: Annotated[str, Option(help="The file to take from each fold.")] = "checkpoint_final.pth",
+) -> None:
+    """Write a bundle that predicts as an nnU-Net model does, without running any code in its checkpoints."""
+    api.import_nnunet(model, output, configuration=configuration, checkpoint=checkpoint)
