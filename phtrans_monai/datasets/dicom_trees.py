@@ -75,10 +75,10 @@ def dicom_tree(folder: Path, series: Sequence[str] = ()) -> DataSet:
         faults.append(_no_match(folder, series, list(labels), "labelled "))
     if unlabelled := [channels[0].path for channels in scans if channels not in labelled]:
         say(f"Passed over {len(unlabelled)} series without labels: {listing(unlabelled, 3)}.")
-    names = _names(contents.series)
+    names, patients = _names(contents.series), _patients([channels[0] for channels in labelled])
     return DataSet(
         LAYOUT,
-        [_case(names[channels[0]], channels, files) for channels, files in labelled.items()],
+        [_case(names[scan[0]], scan, files, patients[scan[0]]) for scan, files in labelled.items()],
         label_names=_label_names([header for files in labelled.values() for header in files]),
         modalities=next(iter(modalities), ()),
         faults=faults,
@@ -90,9 +90,16 @@ def list_series(folder: Path) -> str:
     return _summary(dicom.sort_tree(folder).series, {})
 
 
-def _case(name: str, channels: Channels, labels: Sequence[Header]) -> Case:
+def _case(name: str, channels: Channels, labels: Sequence[Header], patient: str) -> Case:
     masks = tuple(Mask(header.path) for header in labels)
-    return Case(name, tuple(one.path for one in channels), labels[0].path, group=channels[0].first.patient, masks=masks)
+    return Case(name, tuple(one.path for one in channels), labels[0].path, group=patient, masks=masks)
+
+
+def _patients(series: Sequence[Series]) -> dict[Series, str]:
+    """Go by PatientID or, where an anonymiser has emptied it or given everyone the same, by study."""
+    if len({one.first.patient for one in series} - {""}) > 1:
+        return {one: one.first.patient or one.first.study for one in series}
+    return {one: one.first.study for one in series}
 
 
 def _label_names(labels: Sequence[Header]) -> dict[int, str]:

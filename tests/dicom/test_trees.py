@@ -96,6 +96,14 @@ def test_labels_go_to_their_series_by_reference_or_else_by_position(tmp_path, ma
     assert "No labelled series" in dicom_tree(tmp_path, ["MR"]).faults[0]
 
 
+def test_patients_of_one_anonymous_id_are_told_by_study(tmp_path, make):
+    for number in (1, 2):
+        make.save_all(make.slices(StudyInstanceUID=f"1.{number}", SeriesInstanceUID=f"2.{number}"), tmp_path)
+        make.save_all([make.rtstruct({"liver": BOX}, f"2.{number}")], tmp_path)
+    cases = dicom_tree(tmp_path).cases
+    assert len({case.id for case in cases}) == 2 and [case.patient for case in cases] == ["1.1", "1.2"]
+
+
 def test_doubtful_labels_are_faults_and_our_predictions_are_no_truth(tmp_path, make):
     ct, _, mr = (make.save_all(series, tmp_path / name) for name, series in zip("abc", study(make), strict=True))
     assert not dicom_tree(tmp_path).cases and not dicom_tree(tmp_path).faults

@@ -1,5 +1,6 @@
 """Reading the few attributes that sorting and decoding need, at a fraction of the cost of a whole header."""
 
+import logging
 import math
 import warnings
 from functools import cache, lru_cache
@@ -11,8 +12,9 @@ import numpy as np
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-# Anonymisers break the standard's rules for text in most files, which harms nothing here.
+# Anonymisers break the standard's rules for text in most files, which harms nothing here. pydicom says so twice.
 warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
+logging.getLogger("pydicom").addFilter(lambda record: record.levelno != logging.WARNING)
 
 PIXEL_DATA, FLOAT_PIXEL_DATA = 0x7FE00010, 0x7FE00008
 UNDEFINED_LENGTH = 0xFFFFFFFF
