@@ -58,7 +58,8 @@ class Augmentation:
 
     def _sample_by_sample(self, transform: Callable, batch: Batch) -> Batch:
         """Give `transform` each sample without a batch axis, as MONAI's own transforms expect."""
-        samples, generators = [], []
+        samples: list[Batch] = []
+        generators: list[np.random.Generator] = []
         for index, generator in enumerate(batch[GENERATORS]):
             seed = int(generator.integers(2**31))
             seed_torch(self.device, seed)

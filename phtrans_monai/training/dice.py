@@ -74,7 +74,7 @@ class ValidationDice(Metric):
 
     def attach(self, engine: Engine, name: str, usage: Any = None) -> None:
         """Score the logits as the inferer gives them, before any `postprocessing` that other metrics need."""
-        events = MetricUsage(Events.EPOCH_STARTED, Events.EPOCH_COMPLETED, IterationEvents.FORWARD_COMPLETED)  # type: ignore[arg-type]
+        events = MetricUsage(Events.EPOCH_STARTED, Events.EPOCH_COMPLETED, IterationEvents.FORWARD_COMPLETED)
         super().attach(engine, name, events)
 
     def started(self, engine: Engine) -> None:

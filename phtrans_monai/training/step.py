@@ -66,7 +66,8 @@ class Step:
 
     def _attempt(self, engine: Engine, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         self.optimizer.zero_grad()
-        engine.state.output = output = self.augmentation(batch, engine.state.iteration, self.recomputation.parts)
+        output = self.augmentation(batch, engine.state.iteration, self.recomputation.parts)
+        engine.state.output = output  # type: ignore[assignment]
         output["image"], output["label"] = channels_last(output["image"]), output["label"].contiguous()
         if self.model is None:
             self.model = self._prepare_model(output["image"])

@@ -28,7 +28,7 @@ class RandIntensityd(BatchTransform):
     """
 
     prob: float
-    between: Sequence[float]
+    between: tuple[float, float]
     channel_prob: float = 1.0
 
     def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:
@@ -133,7 +133,7 @@ class RandColourd(BatchTransform):
 
     prob: float
     hue: float
-    saturation: Sequence[float]
+    saturation: tuple[float, float]
 
     def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:
         picked = _pick(generators, self.prob)
@@ -161,7 +161,7 @@ class RandShadingd(BatchTransform):
     """
 
     prob: float
-    contrast: Sequence[float]
+    contrast: tuple[float, float]
     brightness: float
 
     def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:

@@ -38,7 +38,7 @@ class RandSpatiald(BatchTransform):
     patch_size: Sequence[int]
     degrees: Sequence[float]
     rotate_prob: float
-    scale: Sequence[float] = (1.0, 1.0)
+    scale: tuple[float, float] = (1.0, 1.0)
     scale_prob: float = 0.0
     turn_prob: float = 0.0
     mirror_axes: Sequence[int] = ()
