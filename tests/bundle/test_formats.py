@@ -108,11 +108,10 @@ def test_axial_or_coronal_slices_are_planned_as_2d(tmp_path, make_balls, monkeyp
     assert len(planned["patch_size"]) == 2
 
 
-@pytest.mark.parametrize(("values", "axes"), [((1,), [0, 1, 2]), ((1, 2), [0, 1])])
-def test_several_labels_are_not_mirrored_from_left_to_right(tmp_path, make_balls, monkeypatch, values, axes):
+def test_labels_that_keep_to_no_side_are_mirrored_every_way(tmp_path, make_balls, monkeypatch):
     monkeypatch.setattr("phtrans_monai.planning.planner.operations_per_second", lambda _: 1e13)
-    planned = config(p.plan(make_balls(tmp_path / "data", cases=2, values=values), tmp_path / "bundle", minutes=600))
-    assert (planned["preprocessing"]["transforms"][1]["axes"], planned["mirror_axes"]) == ("SAL", axes)
+    planned = config(p.plan(make_balls(tmp_path / "data", cases=2), tmp_path / "bundle", minutes=600))
+    assert (planned["preprocessing"]["transforms"][1]["axes"], planned["mirror_axes"]) == ("SAL", [0, 1, 2])
 
 
 def test_an_empty_case_and_an_absent_class_train(tmp_path, make_balls, save, tiny, capsys):
