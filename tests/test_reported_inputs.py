@@ -144,8 +144,7 @@ def test_mri_with_overflowed_voxels(folder, mri_model, tmp_path):
     p.predict(mri_model, folder, tmp_path)
     clean, spoilt = (np.asarray(nibabel.load(tmp_path / f"{name}.nii.gz").dataobj) for name in ("clean", "overflow"))
     assert np.count_nonzero(clean) > 1000
-    spoilt[:3, :4] = clean[:3, :4]  # at the extreme voxels themselves, so small a network finds something bright
-    assert np.count_nonzero(clean != spoilt) < 0.01 * np.count_nonzero(clean)
+    assert 2 * np.count_nonzero(clean * spoilt) / (np.count_nonzero(clean) + np.count_nonzero(spoilt)) > 0.98
 
 
 def test_mixed_ct_and_mri(folder, tmp_path, capsys):
@@ -187,10 +186,12 @@ def test_tiff_fourth_channel(folder, script):
 
 
 def test_masks_of_several_colours(folder, script):
-    value = {name: value for value, name in checked(folder).label_names.items()}
-    values = np.array([0, value["the colour (255, 0, 0)"], value["the colour (0, 255, 0)"]])
-    for seed, (_, labels, _) in enumerate(arrays(folder)):
-        np.testing.assert_array_equal(labels[..., 0].T, values[script.picture(seed)[1]])
+    expected = [script.picture(seed)[1].T for seed in range(4)]
+    np.testing.assert_array_equal([labels[..., 0] for _, labels, _ in arrays(folder)], expected)
+
+    pixels = np.array(Image.open(folder / "masks/c3.png"))
+    Image.fromarray(pixels * np.uint8([0, 1, 0])).save(folder / "masks/c3.png")  # Green stays 2 without any red.
+    np.testing.assert_array_equal(arrays(folder)[3][1][..., 0], 2 * (expected[3] == 2))
 
 
 def test_layout_busi(folder, script):

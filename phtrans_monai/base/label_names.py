@@ -21,7 +21,8 @@ SPELLINGS = {  # of single words, as public data sets have them
 def name_key(name: str) -> str:
     """A label's name without its case, punctuation, word order and `SPELLINGS`: `Kidney_L` equals `left kidney`."""
     words = re.findall(r"[^\W_]+|\+", normalize("NFKC", name).casefold())
-    return " ".join(sorted(part for word in words for part in SPELLINGS.get(word, word).split()))
+    parts = [part for word in words for part in SPELLINGS.get(word, word).split()]
+    return " ".join(sorted(parts, key=lambda part: "" if part.isdigit() else part))  # Numbers keep their order.
 
 
 def match_by_name(source: Mapping[int, str], target: Mapping[int, str]) -> dict[int, int]:
