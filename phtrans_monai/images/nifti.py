@@ -57,7 +57,7 @@ def read_notes(path: Path) -> list[str]:
         return []
     sform, notes = Grid(shape, _affine(image)), []
     pixdim = np.abs(header["pixdim"][1:4])
-    if not np.allclose(*np.array([pixdim, sform.spacing])[:, np.array(shape) > 1], rtol=0.01):
+    if not np.isclose(pixdim, sform.spacing, rtol=0.01)[np.array(shape) > 1].all():
         notes.append(
             f"The header's pixdim says {format_shape(pixdim.tolist())}, but its affine, which is used, says "
             f"{format_shape(sform.spacing)}. Correct the header if pixdim is right."

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -125,7 +126,7 @@ def write(path: Path, data: np.ndarray, like: Path | Grid, mark: str) -> None:
     x, y, z = (like if isinstance(like, Grid) else read_grid(like)).spacing.tolist()
     metadata = {"axes": "TZYX"[-data.ndim :], "spacing": z, "unit": "mm"}
     with atomic(path) as partial:
-        options = {"compression": "zlib", "resolution": (1 / x, 1 / y), "software": mark}
+        options: dict[str, Any] = {"compression": "zlib", "resolution": (1 / x, 1 / y), "software": mark}
         tifffile.imwrite(partial, data.T, imagej=True, metadata=metadata, **options)
 
 
