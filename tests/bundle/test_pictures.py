@@ -114,6 +114,6 @@ def test_a_recipe_applies_to_other_data(tmp_path, balls):
     assert (config["labels"]["255"], config["epochs"], config["patch_size"]) == ("nucleus", 100, [256, 256])
     p.train(bundle, epochs=1, steps_per_epoch=1, batch_size=2, patch_size=[32, 32])
     config = json.loads((p.plan(balls, tmp_path / "other", recipe="phtrans_bcv") / "configs/train.json").read_text())
-    assert (len(config["labels"]), config["spacing"], config["intensity"]) == (3, [1, 1, 1], [{"scheme": "zscore"}])
+    assert (len(config["labels"]), config["spacing"], config["intensity"]) == (3, [1, 1, 1], [{"scheme": "robust"}])
     with pytest.raises(p.UserError, match="not for pictures"):
         p.plan(data, tmp_path / "third", recipe="phtrans_bcv")

@@ -64,7 +64,23 @@ def test_overrides_of_training_reach_prediction_and_conflicts_are_named(planned,
     ],
 )
 def test_missing_or_wrong_weights_are_refused(trained, balls, tmp_path, damage, message):
+    (trained / "models/checkpoint.pt").unlink()  # With it, the weights would be written again.
     damage(trained / "models")
     with pytest.raises(p.UserError, match=message):
         p.predict(trained, balls, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_weights_with_a_zeroed_stretch_are_rebuilt_or_refused_but_never_used(trained, balls):
+    def spoil():
+        content = bytearray((trained / "models/model.pt").read_bytes())
+        content[len(content) // 2 : len(content) // 2 + 16384] = bytes(16384)
+        (trained / "models/model.pt").write_bytes(content)
+
+    sound = p.Segmenter(trained).network.state_dict()
+    spoil()
+    torch.testing.assert_close(p.Segmenter(trained).network.state_dict(), sound, rtol=0, atol=0)
+    (trained / "models/checkpoint.pt").unlink()
+    spoil()
+    with pytest.raises(p.UserError, match=r"model\.pt is damaged"):
+        p.Segmenter(trained)

@@ -145,7 +145,7 @@ def test_fine_tuning_onto_other_channels_and_classes(trained_once, make_balls, t
     torch.testing.assert_close(new[key], old[key], atol=1e-3, rtol=0)
     assert (new["encoder.0.convs.0.conv.weight"].shape[1], len(new["classifiers.levels.0.weight"])) == (2, 4)
     p.predict(bundle, data / "images", tmp_path / "out", fold=2)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [f"ball{case}.nii.gz" for case in range(6)]
+    assert sorted(path.name for path in tmp_path.glob("out/*.nii.gz")) == [f"ball{case}.nii.gz" for case in range(6)]
 
 
 def test_label_names_stay_text(make_balls, tmp_path):

@@ -29,6 +29,14 @@ def test_winograd_is_the_convolution(batch, size, width):
     assert_same_with_gradients(winograd_conv3d, plain, (batch, 3, *size), (2, 3, 3, width, 3), (2,))
 
 
+@pytest.mark.parametrize(("depth", "slab"), [(5, 1), (12, 1), (19, 1000)])
+def test_winograd_slab_by_slab_is_the_convolution(depth, slab, monkeypatch):
+    monkeypatch.setattr("phtrans_monai.networks.blocks.cpu.SLAB", slab)
+    arguments = [torch.randn(shape, dtype=torch.float64) for shape in [(2, 3, depth, 4, 5), (2, 3, 3, 3, 3), (2,)]]
+    with torch.no_grad():
+        torch.testing.assert_close(winograd_conv3d(*arguments), functional.conv3d(*arguments, padding="same"))
+
+
 @pytest.mark.parametrize("depth", [1, 4, 7])
 def test_halves_are_the_convolution(depth):
     def plain(*arguments):

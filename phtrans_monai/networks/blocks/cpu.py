@@ -18,6 +18,7 @@ INPUTS = [
 ]
 KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
 OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+SLAB = 2**21  # It is the number of input values that a prediction convolves at once.
 
 
 def is_eager() -> bool:
@@ -49,17 +50,33 @@ def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The size-keeping convolution, as six 2D convolutions for every four slices: half the arithmetic."""
+    """Compute the size-keeping convolution as six 2D convolutions for every four slices: half the arithmetic.
+
+    Without gradients it takes a slab at a time, since its temporaries are several times as large as the maps.
+    """
     batch, channels, depth, *plane = x.shape
     inputs, kernels, outputs = _transforms(depth, x.dtype)
     kernels = torch.tensordot(kernels, weight.movedim(1, -1), dims=([1], [1])).movedim(-1, 2)
-    x = (inputs @ x.movedim(1, -1).reshape(batch, depth, -1)).view(batch, 6, -1, *plane, channels)
-    products = (  # product 1 enters every output once, so it carries the bias
-        F.conv2d(part.flatten(0, 1).movedim(-1, 1), kernel, bias if index == 1 else None, padding="same")
-        for index, (part, kernel) in enumerate(zip(x.unbind(1), kernels, strict=True))
-    )
-    x = torch.stack([product.movedim(1, -1).flatten(1) for product in products], dim=1)
-    return (outputs @ x).view(batch, -1, *plane, len(weight))[:, :depth].movedim(-1, 1)
+    slices = x.movedim(1, -1).reshape(batch, depth, -1)
+
+    def slab(start: int, stop: int) -> Tensor:
+        read = slice(max(0, start - 1), stop + 1)
+        matrix = inputs[:, start // 4 : -(-stop // 4), read].flatten(0, 1)[None]
+        parts = (matrix @ slices[:, read]).view(batch, 6, -1, *plane, channels).unbind(1)
+        products = (  # Product 1 enters every output once, so it carries the bias.
+            F.conv2d(part.flatten(0, 1).movedim(-1, 1), kernel, bias if index == 1 else None, padding="same")
+            for index, (part, kernel) in enumerate(zip(parts, kernels, strict=True))
+        )
+        stacked = torch.stack([product.movedim(1, -1).flatten(1) for product in products], dim=1)
+        return (outputs @ stacked).view(batch, -1, *plane, len(weight))[:, : stop - start]
+
+    step = 4 * max(1, SLAB // (4 * slices[:, 0].numel()))
+    if torch.is_grad_enabled() or step >= depth:
+        return slab(0, depth).movedim(-1, 1)
+    result = x.new_empty(batch, depth, *plane, len(weight))
+    for start in range(0, depth, step):
+        result[:, start : start + step] = slab(start, min(start + step, depth))
+    return result.movedim(-1, 1)
 
 
 @lru_cache(maxsize=64)
@@ -71,4 +88,4 @@ def _transforms(depth: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]
     for tile in range(tiles):
         inputs[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(INPUTS)
     kernels, outputs = torch.tensor(KERNELS, dtype=dtype) / 24, torch.tensor([OUTPUTS], dtype=dtype)
-    return inputs.flatten(0, 1)[None, :, 1 : depth + 1].contiguous(), kernels, outputs
+    return inputs[..., 1 : depth + 1].contiguous(), kernels, outputs
