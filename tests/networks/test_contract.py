@@ -120,7 +120,7 @@ def test_runs_on_the_meta_device(build, x):
 
 @every_variant
 def test_script(build, x):
-    network = build()
+    network, x = build().double(), x.double()  # In float32, the rounding of Winograd's method would show.
     scripted = torch.jit.script(network)
     assert len(levels(scripted(x))) == len(OUTPUT_STRIDES[type(network)])
     torch.testing.assert_close(scripted.eval()(x), network.eval()(x))
@@ -128,14 +128,14 @@ def test_script(build, x):
 
 @every_network
 def test_export(build, x):
-    network = build().eval()
+    network, x = build().double().eval(), x.double()
     torch.testing.assert_close(torch.export.export(network, (x,)).module()(x), network(x))
 
 
 @every_network
 def test_compiles_as_one_graph(build, x):
     torch.compiler.reset()
-    network = build()
+    network, x = build().double(), x.double()
     results = []
     for run in (network, torch.compile(network, fullgraph=True, backend="eager")):
         torch.manual_seed(0)
