@@ -45,11 +45,13 @@ def nnunet_settings(plans: Json, description: Json, name: str, mirror_axes: Sequ
     intensity = [
         _intensity(plans, configuration, index) for index in range(len(configuration["normalization_schemes"]))
     ]
+    channels = description.get("channel_names") or description.get("modality") or {}
     is_flat = len(patch) == 2 or max(patch) > ANISOTROPIC * patch[0]
     settings = {
         "about": {
             "description": f"nnU-Net's model {title}, with its own preprocessing.",
             "modality": "CT" if intensity[0]["scheme"] == "ct" else "n/a",
+            "channels": [str(channels[key]) for key in sorted(channels, key=int)],
         },
         **labels,
         "intensity": intensity,

@@ -1,10 +1,11 @@
 """The scans in a tree of DICOM files, and the cases that its DICOM-SEG and RTSTRUCT files make of them."""
 
+import os
 import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from os.path import commonpath
 from pathlib import Path
@@ -15,8 +16,9 @@ from ..images import dicom
 from ..images.dicom import Header, Series
 from ..images.files import split_ending
 from ..images.masks import Mask
-from .cases import Case, DataSet
+from .cases import Case, DataSet, Role
 from .dicom_labels import match_labels
+from .patterns import SPLITS
 
 LAYOUT = "DICOM series with DICOM-SEG or RTSTRUCT"
 MODALITIES = {"CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA"}
@@ -69,18 +71,20 @@ def dicom_tree(folder: Path, series: Sequence[str] = ()) -> DataSet:
     labelled = {scan: found for scan in scans if (found := next(filter(None, map(labels.get, scan)), None))}
     modalities = Counter(tuple(_modality(one) for one in channels) for channels in labelled)
     if len(modalities) > 1:
-        choices = [f"--series {shlex.quote(' '.join([kinds[0], *series[:1]]))}" for kinds in modalities]
+        choices = [f"--series {shlex.quote(' '.join([first, *series[:1]]))}" for first, *_ in modalities]
         faults.append(f"{folder} has labelled scans of several modalities. Choose {' or '.join(choices)}.")
     elif series and not labelled and not faults:
         faults.append(_no_match(folder, series, list(labels), "labelled "))
     if unlabelled := [channels[0].path for channels in scans if channels not in labelled]:
         say(f"Passed over {len(unlabelled)} series without labels: {listing(unlabelled, 3)}.")
     names, patients = _names(contents.series), _patients([channels[0] for channels in labelled])
+    cases = [_case(names[scan[0]], scan, files, patients[scan[0]]) for scan, files in labelled.items()]
+    kinds = next(iter(modalities), ())
     return DataSet(
         LAYOUT,
-        [_case(names[scan[0]], scan, files, patients[scan[0]]) for scan, files in labelled.items()],
+        [replace(case, role=_role(case, folder)) for case in cases],
         label_names=_label_names([header for files in labelled.values() for header in files]),
-        modalities=next(iter(modalities), ()),
+        modalities=kinds if len(set(kinds)) == len(kinds) else tuple(series),
         faults=faults,
     )
 
@@ -93,6 +97,12 @@ def list_series(folder: Path) -> str:
 def _case(name: str, channels: Channels, labels: Sequence[Header], patient: str) -> Case:
     masks = tuple(Mask(header.path) for header in labels)
     return Case(name, tuple(one.path for one in channels), labels[0].path, group=patient, masks=masks)
+
+
+def _role(case: Case, root: Path) -> Role:
+    """Take a case's side of the split from a folder below `root` that is called train, val or test."""
+    folders = Path(os.path.relpath(case.images[0].parent, root)).parts
+    return next((SPLITS[name.lower()] for name in folders if name.lower() in SPLITS), "train")
 
 
 def _patients(series: Sequence[Series]) -> dict[Series, str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..base.errors import UserError, suggest
 from ..base.label_names import name_key
-from ..base.progress import in_parallel
+from ..base.progress import in_parallel, listing
 from ..images import dicom
 from ..images.files import is_picture, is_segmentation, read_names
 from ..images.masks import Mask
@@ -31,6 +31,7 @@ def relabelled(dataset: DataSet, layout: Layout) -> DataSet:
             raise UserError("The labels are regions, so classes cannot be chosen. Edit the regions in dataset.json.")
         sources = {name: _sources(parts, dataset.label_names) for name, parts in layout.classes.items()}
         _refuse_shared(sources)
+        _refuse_misnumbered(layout.classes, sources, dataset.label_names)
     elif layout.values and dataset.label_names:
         sources = {name: [value] for value, name in dataset.label_names.items()}
     else:
@@ -80,6 +81,19 @@ def _refuse_shared(sources: Mapping[str, list[int]]) -> None:
         for value in values:
             if owners.setdefault(value, name) != name:
                 raise UserError(f"The classes '{owners[value]}' and '{name}' both take the label {value}. Choose one.")
+
+
+def _refuse_misnumbered(
+    classes: Mapping[str, Sequence[str | int]], sources: Mapping[str, list[int]], names: Mapping[int, str]
+) -> None:
+    """Refuse classes by value that were meant for another numbering, as those of a bundle may be."""
+    for name, parts in classes.items():
+        own = [value for value, other in names.items() if name_key(other) == name_key(name)]
+        if own and own[0] not in sources[name] and all(str(part).isdecimal() for part in parts):
+            raise UserError(
+                f"The class '{name}' is made of the value(s) {listing(sources[name])}, but in these data that label "
+                f"is {own[0]}. Give the classes by the data's names, as in --class '{name}={names[own[0]]}'."
+            )
 
 
 def _mapped(case: Case, mapping: Mapping[int, int]) -> Case:

@@ -12,10 +12,13 @@ IMAGE = "image:"  # begins the hash of an image's voxels
 
 
 def name_hashes(cases: Iterable[Case], earlier: Iterable[str] = ()) -> list[str]:
-    """Add to the `earlier` hashes those of each case's name, patient and image."""
+    """Add to the `earlier` hashes those of each case's name, patient and image.
+
+    The patient in its name counts too, since that is all that a folder of masks tells.
+    """
     hashes = set(earlier)
     for case in cases:
-        hashes |= {_hash(name) for name in (case.id, *_patients(case))} | _image_hashes(case)
+        hashes |= {_hash(name) for name in (case.id, case.patient, patient_in(case.id))} | _image_hashes(case)
     return sorted(hashes)
 
 
@@ -32,17 +35,12 @@ def seen_among(cases: Iterable[Case], hashes: Collection[str], others: Iterable[
         rest = [case for case in cases if case.id not in named]
         images = in_parallel(_image_hashes, rest, "Checking")
         seen += [case for case, image in zip(rest, images, strict=True) if image & known]
-    patients = {patient for case in seen for patient in _patients(case)}
-    return [case.id for case in cases if patients & _patients(case)]
+    patients = {case.patient for case in seen}
+    return [case.id for case in cases if case.patient in patients]
 
 
 def _names(case: Case) -> set[str]:
-    return {case.id, case_id(case.label), *_patients(case)}
-
-
-def _patients(case: Case) -> set[str]:
-    """Return the case's patient, and the one in its name, which is all that a folder of masks tells."""
-    return {case.patient, patient_in(case.id)}
+    return {case.id, case_id(case.label), case.patient}
 
 
 def _image_hashes(case: Case) -> set[str]:

@@ -25,7 +25,7 @@ from .extras import case_name
 from .measuring import Measurer
 from .profile import Profile
 from .results import Result, ResultsFolder
-from .runtime import choose_device, place
+from .runtime import choose_device, is_out_of_memory, place
 from .saving import SaveImaged, Saver
 from .summaries import QUALITY, write_summaries
 from .tasks import Task, plan_task
@@ -204,6 +204,4 @@ class Predictor(SupervisedEvaluator):
 
 
 def _lack_of_memory(error: BaseException | None) -> str:
-    while error and not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error)):
-        error = error.__cause__
-    return "It needs more memory than is free. Crop it, or free some." if error else ""
+    return "It needs more memory than is free. Crop it, or free some." if is_out_of_memory(error) else ""

@@ -13,6 +13,7 @@ from ..base.errors import UserError
 from ..base.progress import say
 from ..base.ranks import local_rank
 
+OUT_OF_MEMORY = re.compile("out of memory|_alloc_failed|can't allocate", re.IGNORECASE)  # CUDA, cuDNN, the CPU
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 INSTALLING = "see https://pytorch.org/get-started/locally/"
 
@@ -133,3 +134,12 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 def autocast(device: torch.device, enabled: bool) -> torch.autocast:
     dtype = half_precision(device)
     return torch.autocast(device.type, dtype, enabled=enabled and dtype is not None)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Tell whether a device ran out of memory. The compiler and MONAI's transforms wrap that error in their own."""
+    while error is not None:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or OUT_OF_MEMORY.search(str(error)):
+            return True
+        error = error.__cause__ or getattr(error, "inner_exception", None)
+    return False

@@ -3,7 +3,7 @@
 They write where the sample's "output" says. `Predictor` points that to a staging folder, and moves the files on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -85,9 +85,11 @@ class SaveExtrasd(Saver):
 
     Args:
         labels: The name of each label value.
+        channels: The names of the scan's channels, for overlays.
     """
 
     labels: Mapping[str, str]
+    channels: Sequence[str] = ()
 
     def __call__(self, data: Sample) -> Sample:
         kinds = [kind for kind in data.get("extras", ()) if kind in FRAME_FILES]
@@ -111,8 +113,9 @@ class SaveExtrasd(Saver):
                     dicom.write_rtstruct(path, labels, scan, names, frame=frame)
                 case "overlay":
                     image, drawn = (Volume(array, masks.affine) for array in (images[frame], labels[None]))
+                    figure = draw_labels(image, {name: drawn}, names, channels=self.channels)
                     with atomic(path) as partial:
-                        draw_labels(image, {name: drawn}, names).savefig(partial, metadata={"Software": MARK})
+                        figure.savefig(partial, metadata={"Software": MARK})
         return data
 
 

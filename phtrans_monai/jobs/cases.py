@@ -33,7 +33,9 @@ def load_cases(request: Request) -> DataSet:
     dataset = from_lists({role: _paths_restored(samples) for role, samples in lists.items()})
     if "train" not in lists:
         dataset = replace(others := value("cases"), cases=[*others.having("train", "test"), *dataset.cases])
-    return split_as_asked(dataset, 0 if "validation" in lists else value("val_fraction"), patients=value("patients"))
+    if "validation" in lists:
+        return split_as_asked(dataset, 0, patients=value("patients"))
+    return split_as_asked(dataset, *map(value, ("val_fraction", "fold", "test_fraction", "split_file", "patients")))
 
 
 def checked_cases(request: Request) -> DataSet:

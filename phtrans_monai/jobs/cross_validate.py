@@ -21,12 +21,13 @@ from ..models.folder import models_folder
 from ..models.record import Record
 from ..settings.request import Request, read_config
 from ..settings.table import FOLD, has_trait
-from ..settings.workflow import Workflow, evaluator_of, plain_errors
+from ..settings.workflow import Workflow, evaluator_of
 from ..training.distributed import all_gather, on_rank_zero
 from .cases import load_cases
 from .predict import predict
 from .train import train
 
+SCORING = ("convention", "tolerance", "groups")
 ALONE = {"all_folds": False, "ensemble": []}  # Any other model may have trained on a fold's validation cases.
 
 
@@ -43,16 +44,12 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
     overrides = {key: value for key, value in overrides.items() if value is not None}
     if fixed := [key for key in ("fold", "models_dir", *ALONE) if key in overrides]:
         raise UserError(f"Cross-validation sets `{fixed[0]}` for each fold. Leave it out, or train a single fold.")
-    with plain_errors():  # A mistake in any setting should show before hours of training.
-        request = Workflow(bundle, ["train", "evaluate"], overrides).hook.request("train", "evaluate")
-        value = evaluator_of(request)
-        check_scoring(value("convention"), value("tolerance"))
-        splits, root = _splits(request), Path(value("bundle_root"))
-        read_subgroups(splits[0].cases, value("groups"))
-    output = Path(value("output_dir")) if overrides.pop("output_dir", None) else root / "eval" / "cross_validation"
+    settings, splits = Workflow(bundle, ["train", "evaluate"], overrides).preview(_checked_plan)
+    root = Path(settings["bundle_root"])
+    output = Path(settings["output_dir"]) if overrides.pop("output_dir", None) else root / "eval" / "cross_validation"
     training, prediction = _divided(bundle, overrides)
     # A fold chooses its post-processing on these very cases, so that choice would flatter their scores.
-    prediction |= ALONE | {"keep_largest": value("keep_largest") or []}
+    prediction |= ALONE | {"keep_largest": settings["keep_largest"] or []}
 
     seen: set[str] = set()  # A fold knows its validation cases only by way of `init_from`.
     for fold, split in enumerate(splits):
@@ -64,8 +61,17 @@ def cross_validate(bundle: str | Path, **overrides: Any) -> dict[str, Any]:
 
     folds = {case.id: fold for fold, split in enumerate(splits) for case in split.having("validation")}
     scoring = scoring_of(bundle, [models_folder(root, fold) for fold in range(len(splits))])
-    scoring |= {key: value(key) for key in ("convention", "tolerance", "groups")} | {"trained_on": seen}
+    scoring |= {key: settings[key] for key in SCORING} | {"trained_on": seen}
     return on_rank_zero(lambda: score_folder(output, splits[0], output, only=folds, folds=folds, **scoring))
+
+
+def _checked_plan(request: Request) -> tuple[Config, list[DataSet]]:
+    """Return the settings and each fold's split, so that a mistake in them shows before hours of training."""
+    value = evaluator_of(request)
+    check_scoring(value("convention"), value("tolerance"))
+    splits = _splits(request)
+    read_subgroups(splits[0].cases, value("groups"))
+    return {key: value(key) for key in ("bundle_root", "output_dir", "keep_largest", *SCORING)}, splits
 
 
 def _splits(request: Request) -> list[DataSet]:

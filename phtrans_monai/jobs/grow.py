@@ -11,6 +11,7 @@ from ..base.configs import Config, as_text, copied, from_text, has_id, look_up, 
 from ..base.errors import UserError
 from ..base.files import write_text
 from ..base.progress import listing, say
+from ..bundle.folder import require_channel_order
 from ..bundle.metadata import data_format
 from ..bundle.movements import DEGREES, TURNS, describe_movements, restrict_movements
 from ..bundle.planned import PlanRequest
@@ -20,10 +21,11 @@ from ..datasets.cases import Case, DataSet, Role, named
 from ..datasets.layout import Layout, LayoutSetting
 from ..datasets.layouts import read_dataset
 from ..datasets.patients import FRAME
-from ..datasets.seen import name_hashes, seen_among
+from ..datasets.seen import IMAGE, name_hashes, seen_among
 from ..datasets.splits import SPLIT, SplitRequest, drawing_order, split_around, split_as_asked
 from ..datasets.tables import by_patient
 from ..models.folder import models_folder, stage_folders, trained_folders, trained_record
+from ..models.migrations import NAMES_DIGEST
 from ..models.record import Record
 from ..planning.fingerprint import Fingerprint
 from ..settings.request import Request, read_config
@@ -73,7 +75,11 @@ class Parent:
         old, new = Layout.of(self._value("layout")), Layout.of(given)
         values = {name: value for value, name in self.names.items()} | dict(old.values)
         patterns = {"planned": not (new.images or new.labels or new.channels)}
-        kept = {"classes": {**old.classes, **new.classes}, "values": values}
+        classes: dict[str, Any] = dict(old.classes)
+        if new.classes and not classes:  # Choosing a class must not turn the old labels into background.
+            classes = {name: [name if value in self.names else value] for value, name in self.labels.items()}
+            values = {name: value for value, name in self.labels.items()} | values
+        kept = {"classes": {**classes, **new.classes}, "values": values}
         return (old.as_setting() or {}) | (new.as_setting() or {}) | patterns | kept
 
     def patients_for(self, dataset: DataSet) -> str | None:
@@ -104,6 +110,9 @@ class Parent:
         dataset = by_patient(dataset, str(request.patients)) if request.patients else dataset
         sides: dict[Role, list[str]] = {"test": self._test_hashes(dataset), "train": self.record.trained_on}
         fixed = {name: role for role, hashes in sides.items() for name in seen_among(dataset.cases, hashes)}
+        for role, hashes in sides.items():  # Cases may have been renumbered, so the same image outranks the same name.
+            images = [entry for entry in hashes if entry.startswith(IMAGE)]
+            fixed |= dict.fromkeys(seen_among(dataset.cases, images), role)
         tested, trained = (list(fixed.values()).count(role) for role in sides)
         if self.record.trained_on:
             say(f"Of these cases, {tested} stay for testing and {trained} for training, as in {self.bundle}.")
@@ -120,6 +129,7 @@ class Parent:
                 f"The data have {channels} channel(s), and {self.bundle} takes {len(self.config['intensity'])}. "
                 "Choose its channels with `--channel` or `--series`, or plan without `--from`."
             )
+        require_channel_order(self.bundle, measured.modalities)
         passed_over = look_up(self.config, AS_BACKGROUND) if has_id(self.config, AS_BACKGROUND) else []
         new = {value: name for value, name in facts["labels"].items() if value not in {*self.labels, *passed_over}}
         labels = {value: facts["labels"].get(value, name) for value, name in self.labels.items()} | new
@@ -154,6 +164,8 @@ class Parent:
         )
         for path in filter(Path.is_file, (self.bundle / name for name in ("LICENSE", ".gitignore"))):
             shutil.copy(path, folder)
+        if (self.bundle / "scripts").is_dir():  # An export holds the code of the user's own components there.
+            shutil.copytree(self.bundle / "scripts", folder / "scripts", dirs_exist_ok=True)
         for stage in stage_folders(self.weights):
             shared = {key: settings[key] for key in ("labels", "regions", "pretrained")}
             Parent.load(self.bundle / stage.name, stage).write(folder / stage.name, shared)
@@ -163,7 +175,7 @@ class Parent:
 
     def _test_hashes(self, dataset: DataSet) -> list[str]:
         """Records of format 1 do not list their test cases, so those are found by splitting the old data again."""
-        if self.record.held_out:
+        if self.record.held_out or not (self.record.cases or "").startswith(NAMES_DIGEST):
             return self.record.held_out
         options = {key: self._value(key) for key in ("val_fraction", "test_fraction", "split_file", "patients")}
         with suppress(UserError):  # the old data may be gone

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..base.errors import UserError
 from ..base.progress import listing, say
+from ..bundle.folder import require_channel_order
 from ..datasets.cases import DataSet
 from ..datasets.seen import seen_among
 from ..evaluation.metrics import check_scoring
@@ -27,6 +28,7 @@ def prepare_evaluation() -> None:
     join(choose_device(value("device")))
     check_scoring(value("convention"), value("tolerance"))
     dataset = checked_cases(request)
+    require_channel_order(hook.folder, dataset.modalities)
     if ensemble.others and not dataset.having("test"):
         raise UserError("An ensemble has trained on the validation cases, and there are no test cases. Give a `fold`.")
     for folder in ensemble.folders:

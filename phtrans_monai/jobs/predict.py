@@ -12,10 +12,11 @@ from monai.utils import ensure_tuple
 from ..base.configs import Config, as_text
 from ..base.errors import UserError
 from ..base.progress import listing, say
+from ..bundle.folder import channels_of
 from ..inference.runtime import announce_device
 from ..models.ensemble import further_folds
 from ..models.folder import fold_folders, trained_record, weights_digest
-from ..models.postprocessing import describe_postprocessing
+from ..models.postprocessing import describe_postprocessing, shared_postprocessing
 from ..models.record import RECORD, WEIGHTS, Record
 from ..models.repair import repair_weights
 from ..settings.request import Request
@@ -35,12 +36,14 @@ class Ensemble:
         others: The other folds and bundles, loaded.
         folders: The weights of all the models, first to last.
         stamp: A digest of all that decides the mask.
+        channels: The names of the scans' channels.
     """
 
     request: Request
     others: tuple[Segmenter, ...]
     folders: tuple[Path, ...]
     stamp: str
+    channels: tuple[str, ...]
 
     @cached_property
     def profile(self) -> dict[str, Any]:
@@ -50,6 +53,7 @@ class Ensemble:
     def arguments(self) -> dict[str, Config]:
         return {
             "Restored": {"ensemble": [other.logits for other in self.others]},
+            "SaveExtrasd": {"channels": self.channels},
             "Stage": {"outer": self.request},
             "Predictor": {"stamp": self.stamp, "profile": self.profile},
         }
@@ -93,7 +97,8 @@ def gather_models(request: Request, bundle: Path) -> Ensemble:
     request = resolve_prediction(request, record, folder)
 
     # Only their logits are used, so the others need no post-processing.
-    passed = {key: given for key, given in request.given.items() if has_trait(key, MEMBER)} | {"keep_largest": []}
+    passed: Config = {key: given for key, given in request.given.items() if has_trait(key, MEMBER)}
+    passed["keep_largest"] = []
     others = [Segmenter(bundle, models_dir=fold, all_folds=False, **passed) for fold in other_folds]
     for other in ensure_tuple(value("ensemble")):
         first = Segmenter(other, **passed)
@@ -101,12 +106,11 @@ def gather_models(request: Request, bundle: Path) -> Ensemble:
         others += [first, *first.ensemble.others]
     folders = (folder, *(other.ensemble.folders[0] for other in others))
 
-    if request["keep_largest"] is None:  # A step is taken only if it is safe for every model.
-        chosen = [Record.load(place).keep_largest for place in folders]
-        groups = [group for group in record.keep_largest if all(group in theirs for theirs in chosen)]
-        request = request.changed({"keep_largest": groups})
+    if request["keep_largest"] is None:
+        request = request.changed({"keep_largest": shared_postprocessing(folders)})
     decisive = [weights_digest(folder), mask_settings_of(request.config), *(other.ensemble.stamp for other in others)]
-    return Ensemble(request, tuple(others), folders, hashlib.sha256(ascii(decisive).encode()).hexdigest())
+    stamp = hashlib.sha256(ascii(decisive).encode()).hexdigest()
+    return Ensemble(request, tuple(others), folders, stamp, tuple(channels_of(bundle)))
 
 
 def _with_first_fold(request: Request) -> tuple[Request, list[Path]]:

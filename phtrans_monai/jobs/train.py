@@ -10,6 +10,7 @@ import torch
 from ..base.configs import Config, as_text, class_name
 from ..base.errors import UserError
 from ..base.label_names import match_by_name
+from ..bundle.folder import require_channel_order
 from ..datasets.cases import DataSet
 from ..datasets.positions import with_label_values
 from ..images.intensity import mixes_units
@@ -20,6 +21,7 @@ from ..models.repair import repair_weights
 from ..networks import validate_network
 from ..settings.request import Request, read_config
 from ..settings.resolve import (
+    input_shape,
     new_record,
     require_match,
     resolve_fine_tuning,
@@ -37,7 +39,7 @@ from .statistics import with_findings, with_statistics
 START_AGAIN = "To start a new training, move that folder away or give another `bundle_root`."
 
 
-def train(bundle: str | Path, *, started: float | None = None, **overrides: Any) -> None:
+def train(bundle: str | Path, *, started: Any = None, **overrides: Any) -> None:
     """Train a bundle, or resume its training.
 
     Args:
@@ -79,13 +81,14 @@ def prepare_training() -> Record:
         record = _first_record(request, hook.folder, dataset, source)
     _validate_network(request)
     _validate_data(request, dataset)
+    require_channel_order(hook.folder, dataset.modalities)
     record = on_rank_zero(lambda: with_findings(record, request, dataset))
     request = with_cases(resolve_learning_rate(request, record), dataset)
 
     new_round = (folder / WEIGHTS).exists() and not (is_resumed or (is_hosted and _is_cut_short(folder, dataset)))
     labelled = dataset.having("train", "validation")
     outputs = {"old_labels": source and _outputs(source.model), "new_labels": _outputs(request.config)}
-    arguments = {
+    arguments: dict[str, Config] = {
         "Trainer": {"started": hook.started},
         "Checkpoints": {"record": record, "new_round": new_round, **outputs},
         "ValidationDice": {"intact_groups": intact_groups(labelled, evaluator_of(request)("label_values"))},
@@ -104,9 +107,8 @@ def _outputs(model: Config) -> Config:
 def _validate_network(request: Request) -> None:
     """Refuse a network that does not fit its patch, before any time is spent on preprocessing."""
     value = evaluator_of(request)
-    # Earlier stages may add channels to those of the scans.
-    channels = value("network_def#in_channels") if "in_channels" in request["network_def"] else len(value("intensity"))
-    validate_network(value("network_def"), [channels, *value("patch_size")], len(value("regions") or value("labels")))
+    outputs = len(value("regions") or value("labels"))
+    validate_network(value("network_def"), input_shape(request.config, value), outputs)
 
 
 def _validate_data(request: Request, dataset: DataSet) -> None:
@@ -171,7 +173,7 @@ def _with_source(request: Request, folder: Path) -> tuple[Request, Record | None
     if request["init_from"]:
         weights = _weights_at(Path(value("init_from")))
         on_rank_zero(partial(repair_weights, weights.parent))
-        source, record = weights.parent, trained_record(weights.parent)
+        source, record = weights.parent, _with_present_names(weights.parent)
         if (dims := len(record.model["patch_size"])) != len(value("patch_size")):
             raise UserError(f"{weights} is a {dims}D model, and this bundle is not. Plan it with `--dims {dims}`.")
         request = resolve_fine_tuning(request, record).changed({"init_from": as_text(str(weights))})
@@ -181,6 +183,17 @@ def _with_source(request: Request, folder: Path) -> tuple[Request, Record | None
             f"these weights and keep a copy of them, set `init_from` to {folder}. {START_AGAIN}"
         )
     return request, record
+
+
+def _with_present_names(folder: Path) -> Record:
+    """Return the record in a folder of weights, with its labels as the bundle around it calls them now."""
+    record = trained_record(folder)
+    for bundle in folder.resolve().parents[:2]:
+        if (bundle / "configs" / "train.json").is_file():
+            labels = take_up_record(Request.of(read_config(bundle, "train"), {}), record)["labels"]
+            if list(labels) == list(record.model["labels"]):
+                return replace(record, model=record.model | {"labels": labels})
+    return record
 
 
 def _weights_at(place: Path) -> Path:

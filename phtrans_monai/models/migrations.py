@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 from ..base.configs import Config, class_name, components, copied
 from ..datasets.cases import Case, DataSet, Role, case_id
-from ..images.files import read_grid
+from ..images.files import read_grid, split_ending
 
 NAMES_DIGEST = "names "  # This starts a record's `cases` where it is format 1's digest of names and shapes.
 
@@ -88,13 +88,17 @@ def split_of_format_1(dataset: DataSet, digest: str, trained_on: Collection[str]
         return replace(case, role="train" if name in trained_on else others)
 
     splits = dataset, replace(dataset, cases=list(map(as_recorded, dataset.cases)))
-    return next((split for split in splits if _names_digest(split) == digest), None)
+    return next((split for split in splits if digest in _names_digests(split)), None)
 
 
-def _names_digest(dataset: DataSet) -> str:
-    cases = sorted(dataset.having("train"), key=lambda case: case.id)
-    facts = [case.id for case in cases], [read_grid(case.images[0]).shape for case in cases[:5]]
-    return NAMES_DIGEST + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+def _names_digests(dataset: DataSet) -> Iterator[str]:
+    """Yield format 1's digest by the cases' ids, and by their images' paths, which were the ids of listed cases."""
+    cases = dataset.having("train")
+    paths = [str(case.images[0].with_name(split_ending(case.images[0])[0])) for case in cases]
+    for names in ([case.id for case in cases], paths):
+        first = sorted(zip(names, (case.images[0] for case in cases), strict=True))[:5]
+        facts = sorted(names), [read_grid(image).shape for _, image in first]
+        yield NAMES_DIGEST + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def _migrated_parts(config: Config) -> Config:

@@ -1,7 +1,16 @@
-"""Saying in words which post-processing a model has."""
+"""The post-processing that models have chosen."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from .record import Record
+
+
+def shared_postprocessing(folders: Sequence[Path]) -> list[list[int]]:
+    """Return the groups of label values of which every one of these models keeps only the largest piece."""
+    first, *others = (Record.load(folder).keep_largest for folder in folders)
+    return [group for group in first if all(group in groups for groups in others)]
 
 
 def describe_postprocessing(groups: Sequence[Sequence[int]], labels: Mapping[Any, str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..base.label_names import name_key
 from .resizing import resize_kernel, resize_position_table
 from .tracing import output_layers
 from .weights import State, load_strictly, without_surplus_classifiers
@@ -60,7 +61,7 @@ def transfer(
 def match_outputs(old: Outputs, new: Outputs) -> list[int | None]:
     """For each new output, find the channel of the old one that means the same, or None.
 
-    Labels are the same if their names are, apart from case and punctuation. Where either name is a placeholder such
+    Labels are the same if their names are, as `name_key` compares them. Where either name is a placeholder such
     as "label 3", or the value is the background's, the values decide.
     """
     old_names, new_names = ({int(value): _plain(name) for value, name in each.items()} for each in (old, new))
@@ -79,8 +80,8 @@ def match_outputs(old: Outputs, new: Outputs) -> list[int | None]:
 
 
 def _plain(name: str) -> str:
-    """Reduce a name to its letters and digits, and a placeholder to nothing."""
-    return re.sub(r"^label\d+$", "", re.sub(r"[\W_]", "", name.casefold()))
+    """Reduce a name to what tells it from others, and a placeholder to nothing."""
+    return "" if re.fullmatch(r"label[\W_]*\d+", name.casefold()) else name_key(name)
 
 
 def _moved_rows(old: Tensor, new: Tensor, axis: int, origins: list[int | None], old_count: int) -> Tensor:

@@ -1,8 +1,9 @@
 """Pure functions from a request and a stored record to the settings that a job runs with."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..base.configs import Config, copied, differences, has_id, look_up, same, updated
 from ..base.errors import UserError
@@ -50,6 +51,8 @@ def take_up_record(request: Request, record: Record) -> Request:
         elif key in record.replaces and same(request.files.get(key), record.replaces[key]):
             given = {name: value for name, value in request.given_in(key).items() if _has_parent(record.model, name)}
             request = request.changed(updated({key: trained}, given), "the weights were trained so")
+    if _only_lacks_statistics(request["intensity"], record.model["intensity"]):
+        return request.changed({"intensity": record.model["intensity"]}, "training measured these")
     return request
 
 
@@ -85,6 +88,12 @@ def choose_folds(request: Request, folder: Path, has_weights: bool, folds: Seque
     return folds if request["all_folds"] or not has_weights else ()
 
 
+def input_shape(config: Config, value: Callable[[str], Any]) -> list[int]:
+    """Return the network's channels and patch. Earlier stages may add channels to those of the scans."""
+    is_stated = "in_channels" in config["network_def"]
+    return [value("network_def#in_channels") if is_stated else len(value("intensity")), *value("patch_size")]
+
+
 def new_record(request: Request, on_disk: Config) -> Record:
     """Record the weights' identity, and which of its values differ from those in the config files `on_disk`."""
     model = json.loads(json.dumps(identity_of(request.config)))
@@ -95,3 +104,9 @@ def new_record(request: Request, on_disk: Config) -> Record:
 def _has_parent(config: Config, config_id: str) -> bool:
     parent = config_id.rpartition("#")[0]
     return not parent or has_id(config, parent)
+
+
+def _only_lacks_statistics(rules: Any, trained: Any) -> bool:
+    if not (isinstance(rules, list) and isinstance(trained, list) and len(rules) == len(trained)):
+        return False
+    return all(same(known | rule, known) for rule, known in zip(rules, trained, strict=True))

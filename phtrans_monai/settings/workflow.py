@@ -5,11 +5,11 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from monai.bundle import ConfigParser, ConfigWorkflow, create_workflow
@@ -25,7 +25,10 @@ from ..models.migrations import migrate_config
 from .flags import checked, help_text
 from .request import Request, config_path
 
+Result = TypeVar("Result")
+
 BUNDLE_FOLDER = "$phtrans_monai.bundle_folder()"
+TRACKING_IDS: Any = DEFAULT_MLFLOW_SETTINGS["configs"]  # `--tracking mlflow` adds these to a config.
 OWN_FILES = ("train", "inference", "evaluate", "multi_gpu_train")
 
 
@@ -65,7 +68,7 @@ class Hook:
         if config.keys() & {"help", "h"}:
             print(help_text(config))
             sys.exit(0)
-        monais = "_meta_", self.workflow.run_id, self.workflow.final_id, *DEFAULT_MLFLOW_SETTINGS["configs"]
+        monais = "_meta_", self.workflow.run_id, self.workflow.final_id, *TRACKING_IDS
         known = self._read([name for name in OWN_FILES if self._file(name).exists()]) | files
         tidy = checked(config, known, also_used=monais)
         ids = [*filter(lambda key: has_id(tidy, key), self.typed), *differences(config, files)]
@@ -107,7 +110,7 @@ class Hook:
 
 def running_hook() -> Hook:
     """Find the workflow whose config is being evaluated. MONAI gives a config no way to learn it but its callers."""
-    workflow, call = None, {}
+    workflow, call = None, dict[str, Any]()
     frame = inspect.currentframe()
     while frame and workflow is None:
         workflow = candidate if isinstance(candidate := frame.f_locals.get("self"), ConfigWorkflow) else None
@@ -152,7 +155,13 @@ class Workflow(ConfigWorkflow):
             super().__init__(files, **given)
         except (KeyError, IndexError, ValueError) as error:
             raise UserError(f"{files[0]} lacks a part that one of {', '.join(given)} names ({error}).") from error
+        self.names = names
         self.hook = Hook(self, _typed_ids(None, given), started or time.time())
+
+    def preview(self, function: Callable[[Request], Result]) -> Result:
+        """Apply `function` to the checked request, and run nothing. Its ids can be evaluated only in here."""
+        with plain_errors():
+            return function(self.hook.request(*self.names))
 
     def execute(self) -> list[Any]:
         """Do what `monai.bundle run` does, and return the results of the run id's steps."""

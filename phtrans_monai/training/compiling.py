@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils._triton import has_triton
 
 from ..base.errors import UserError
+from ..inference.runtime import is_out_of_memory
 from .budget import Budget
-from .memory import is_out_of_memory
 
 LEAST_SECONDS, LEAST_STEPS = 1200, 10_000
 

@@ -15,18 +15,8 @@ from .distributed import all_reduce_max
 from .losses import output_levels
 
 CPU_ROOM = 6e9  # bytes of activations; a CPU that runs out is killed without a chance to try again
-OUT_OF_MEMORY = ("out of memory", "_alloc_failed")  # in the messages of CUDA and Triton, and of cuDNN and cuBLAS
 
 Outputs = Tensor | list[Tensor]
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """Tell whether a device ran out of memory. The compiler and MONAI's transforms wrap that error in their own."""
-    while error is not None:
-        if isinstance(error, torch.OutOfMemoryError) or any(words in str(error).lower() for words in OUT_OF_MEMORY):
-            return True
-        error = error.__cause__ or getattr(error, "inner_exception", None)
-    return False
 
 
 class Recomputation(nn.Module):

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from ..base.errors import UserError
 from ..base.progress import say
 from ..base.ranks import rank, world_size
-from ..inference.runtime import autocast, channels_last, half_precision
+from ..inference.runtime import autocast, channels_last, half_precision, is_out_of_memory
 from .augmentation import Augmentation, seed_torch
 from .compiling import CompilationFailed, blame_compiler, compile_network, uncompile
 from .distributed import all_reduce_sum, wrap_ddp
-from .memory import Recomputation, is_out_of_memory
+from .memory import Recomputation
 from .optimisation import clip_gradients
 
 

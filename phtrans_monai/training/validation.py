@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader
 
 from ..base.progress import say
 from ..base.ranks import rank, world_size
+from ..inference.runtime import is_out_of_memory
 from ..inference.sliding_window import window_size, window_starts
 from .dice import CaseScores, median_confidence, summarise
 from .distributed import all_gather, all_reduce_max
-from .memory import is_out_of_memory
 from .pauses import running_since
 from .trainer import Trainer, TrainerEvents
 

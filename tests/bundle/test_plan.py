@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import phtrans_monai as p
+from phtrans_monai.models.migrations import NAMES_DIGEST
 from phtrans_monai.models.record import Record
 
 QUICK = {"minutes": 0.1, "device": "cpu"}
@@ -70,7 +71,7 @@ def test_a_grown_model_keeps_its_scale_labels_and_sides(parent, organs, tmp_path
     old = shutil.copytree(parent, tmp_path / "old")
     if not lists_test_cases:  # as in format 1, and with the old data gone
         record = Record.load(old / "models")
-        record.held_out = []
+        record.held_out, record.cases = [], f"{NAMES_DIGEST}0"
         record.save(old / "models")
         (old / "configs/train.json").write_text(json.dumps(config(old) | {"dataset_dir": "gone"}))
     grown = p.plan(organs / "all", tmp_path / "grown", from_bundle=old, classes=["core"], device="cpu")
@@ -94,3 +95,39 @@ def test_growing_asks_about_a_label_that_may_have_been_renamed(parent, organs, t
     with pytest.raises(p.UserError, match="no label 'flesh'"):
         p.plan(data, tmp_path / "grown", from_bundle=parent)
     assert config(p.plan(data, tmp_path / "grown", from_bundle=parent, classes=["pulp=meat"]))["labels"]["2"] == "pulp"
+
+
+def test_a_model_grows_twice_and_keeps_the_labels_that_no_class_names(trained_once, make_balls, tmp_path):
+    data = make_balls(tmp_path / "data", values=(1, 2, 3))
+    grown = p.plan(data, tmp_path / "grown", from_bundle=trained_once, classes=["seed=3"], device="cpu")
+    assert config(grown)["labels"] == {"0": "background", "1": "label 1", "2": "label 2", "3": "seed"}
+    with pytest.raises(p.UserError, match="nowhere"):  # The folds are made before that table is read.
+        p.cross_validate(grown, groups="nowhere.csv")
+    p.train(grown, epochs=1, steps_per_epoch=1)
+    again = p.plan(data, tmp_path / "again", from_bundle=grown, device="cpu")
+    assert (config(again)["labels"], sides(again)) == (config(grown)["labels"], sides(grown))
+
+
+def test_an_old_test_scan_stays_one_under_a_training_scans_name(parent, organs, tmp_path):
+    data = shutil.copytree(organs / "few", tmp_path / "data")
+    tested, trained = (next(case for case, side in sides(parent).items() if side == s) for s in ("test", "train"))
+    for old, new in [(tested, "spare"), (trained, tested), ("spare", trained)]:
+        (data / old).rename(data / new)
+    now = sides(p.plan(data, tmp_path / "grown", from_bundle=parent, device="cpu"))
+    assert (now[trained], now[tested]) == ("test", "train")
+
+
+def test_channels_in_another_order_are_refused(make_balls, tmp_path):
+    data = make_balls(tmp_path / "data", cases=2, channels=2)
+    (data / "dataset.json").write_text(json.dumps({"channel_names": {"0": "T2", "1": "ADC"}}))
+    bundle = p.plan(data, tmp_path / "bundle", **QUICK)
+    (data / "dataset.json").write_text(json.dumps({"channel_names": {"0": "ADC", "1": "T2"}}))
+    with pytest.raises(p.UserError, match=r"channels ADC, T2, but .* takes T2, ADC"):
+        p.train(bundle, epochs=1)
+
+
+def test_classes_by_value_are_refused_where_the_data_number_them_otherwise(make_balls, tmp_path):
+    data = make_balls(tmp_path / "data", cases=2, values=(1, 2, 3))
+    (data / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "kidney": 1, "tumour": 2, "cyst": 3}}))
+    with pytest.raises(p.UserError, match="in these data that label is 1"):
+        p.plan(data, tmp_path / "bundle", classes=["kidney=2,3"], **QUICK)

@@ -7,6 +7,7 @@ import monai.bundle
 import nibabel
 import numpy as np
 import pytest
+import torch
 
 import phtrans_monai as p
 from phtrans_monai.settings.workflow import plain_errors
@@ -114,3 +115,45 @@ def test_configs_are_ascii_whatever_the_names_and_paths(make_balls, tmp_path):
 def test_paths_are_text_as_in_any_monai_config(trained, balls, tmp_path):
     p.predict(trained, balls / "images/ball0.nii.gz", "unused", output_dir="$@bundle_root + '/mine'")
     assert (trained / "mine/ball0.nii.gz").exists()
+
+
+def test_a_rule_without_statistics_resumes_with_those_that_were_measured(planned, tiny):
+    flags = tiny | {"intensity": [{"scheme": "ct"}], "any_units": True}
+    p.train(planned, **flags | {"epochs": 1})
+    p.train(planned, **flags)
+    assert p.trained_record(planned / "models").steps == 6
+
+
+def test_folds_divide_a_list_of_cases(planned, balls, tiny):
+    cases = [{kind: str(balls / f"{kind}s/ball{case}.nii.gz") for kind in ("image", "label")} for case in range(6)]
+    for fold in (0, 1):
+        p.train(planned, **tiny | {"epochs": 1, "train#dataset#data": cases}, fold=fold)
+    first, second = (p.trained_record(p.models_folder(planned, fold)).trained_on for fold in (0, 1))
+    assert first != second
+
+
+def test_a_renamed_label_keeps_its_output_in_fine_tuning(planned, tiny, tmp_path, capsys):
+    new = shutil.copytree(planned, tmp_path / "new")
+    edit(planned, "train", labels={"0": "background", "1": "liver", "2": "tumour"})
+    edit(planned, "inference", labels={"0": "background", "1": "liver", "2": "tumour"})
+    p.train(planned, **tiny | {"epochs": 1})
+    for bundle in (planned, new):
+        edit(bundle, "train", labels={"0": "background", "1": "Leber", "2": "tumour"})
+    p.train(new, epochs=1, steps_per_epoch=1, patch_size=tiny["patch_size"], init_from=planned)
+    assert "had no output for" not in capsys.readouterr().err
+
+
+def test_an_export_mends_damaged_weights(trained, quickly, tmp_path):
+    path = trained / "models/model.pt"
+    sound = torch.load(path)
+    path.write_bytes(path.read_bytes()[:20_000] + bytes(16_384) + path.read_bytes()[36_384:])
+    torch.testing.assert_close(torch.load(quickly(trained, tmp_path / "zoo") / "models/model.pt"), sound)
+
+
+def test_the_users_patients_outrank_what_names_imply(balls, tiny, tmp_path):
+    data = shutil.copytree(balls, tmp_path / "data")
+    for path in list(data.glob("*/ball*")):
+        path.rename(path.with_name(path.name.replace("ball", "img_slice00")))
+    bundle = p.plan(data, tmp_path / "bundle", minutes=0.1, patients=r"\d+")
+    p.train(bundle, **tiny)
+    assert len(p.test(bundle)["cases"]) == 1

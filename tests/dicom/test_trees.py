@@ -96,6 +96,18 @@ def test_labels_go_to_their_series_by_reference_or_else_by_position(tmp_path, ma
     assert "No labelled series" in dicom_tree(tmp_path, ["MR"]).faults[0]
 
 
+def test_folders_of_the_split_give_the_roles_and_series_of_one_modality_keep_their_names(tmp_path, make):
+    for number, side in enumerate(["train", "Test"], start=1):
+        own = {"PatientID": f"p{number}", "StudyInstanceUID": f"1.{number}", "Modality": "MR"}
+        for index, name in enumerate(["t1", "t2"]):
+            series = make.slices(SeriesInstanceUID=f"2.{number}.{index}", SeriesDescription=name, **own)
+            make.save_all(series, tmp_path / side / name)
+        make.save(make.rtstruct({"GTV": BOX}, f"2.{number}.0", PatientID=f"p{number}"), tmp_path / side / "RS")
+    dataset = dicom_tree(tmp_path, ["t2", "t1"])
+    assert {case.patient: case.role for case in dataset.cases} == {"p1": "train", "p2": "test"}
+    assert dataset.modalities == ("t2", "t1")
+
+
 def test_patients_of_one_anonymous_id_are_told_by_study(tmp_path, make):
     for number in (1, 2):
         make.save_all(make.slices(StudyInstanceUID=f"1.{number}", SeriesInstanceUID=f"2.{number}"), tmp_path)

@@ -13,7 +13,9 @@ from ...base.configs import same
 from ...base.files import read_json, write_json, write_text
 from ...models.ensemble import ENSEMBLE
 from ...models.folder import models_folder, stage_folders, trained_record
+from ...models.postprocessing import shared_postprocessing
 from ...models.record import HISTORY, WEIGHTS, Record
+from ...models.repair import repair_weights
 from ..writer import write_configs, write_licence
 from .card import exported_metadata, write_card
 from .code import find_code, own_code_importable, write_code
@@ -65,14 +67,13 @@ def _copy_models(models: Sequence[Path], target: Path) -> None:
     for model, place in [(first, target), *((other, target / ENSEMBLE / other.name) for other in others)]:
         for stage in (".", *(stage.name for stage in stage_folders(model))):
             _copy_weights(model / stage, place / stage, baked=trained_record(first / stage))
-    # Hosts read this from the first record. A step is taken only if it is safe for every fold.
-    record, chosen = Record.load(target), [Record.load(model).keep_largest for model in models]
-    shared = [group for group in record.keep_largest if all(group in groups for groups in chosen)]
-    replace(record, keep_largest=shared).save(target)
+    # Hosts read this from the first record.
+    replace(Record.load(target), keep_largest=shared_postprocessing(models)).save(target)
 
 
 def _copy_weights(source: Path, target: Path, baked: Record) -> None:
     """Copy weights with a record that names no case. The exported configs hold the settings of the record `baked`."""
+    repair_weights(source)
     record = trained_record(source)
     model = public(record.model)
     replaces = {key: baked.model[key] for key in model if key in baked.model and not same(model[key], baked.model[key])}

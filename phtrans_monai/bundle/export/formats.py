@@ -10,6 +10,7 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from ...models.folder import models_folder
 from ...models.record import EXPORTS, WEIGHTS
 from ...networks import load_strictly, read_state
 from ...settings.request import config_path
+from ...settings.resolve import input_shape
 
 TOLERANCE = 1e-3  # of the largest logit
 
@@ -37,16 +39,13 @@ def write_formats(bundle: Path, inference: Config) -> None:
     network = value("network_def").eval()
     load_strictly(network, read_state(models / WEIGHTS), WEIGHTS)
     say("Converting the network, which can take a minute.")
-    # Earlier stages may add channels to those of the scans.
-    channels = (
-        value("network_def#in_channels") if "in_channels" in inference["network_def"] else len(value("intensity"))
-    )
     # Each format is made from a batch of two and checked on one patch, which shows that the batch size is free.
-    patches = torch.randn(3, channels, *value("patch_size"), generator=torch.Generator().manual_seed(0))
+    patches = torch.randn(3, *input_shape(inference, value), generator=torch.Generator().manual_seed(0))
     example, image = patches[:2], patches[2:]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # torch notes its own deprecations.
         expected = network(image).numpy()
-        for name, write in zip(EXPORTS, (partial(_write_script, bundle=bundle), _write_onnx), strict=True):
+        writers: list[Callable[..., Runner]] = [partial(_write_script, bundle=bundle), _write_onnx]
+        for name, write in zip(EXPORTS, writers, strict=True):
             try:
                 error = _relative_error(write(network, example, models / name)(image), expected)
                 say(f"{name} matches the network to {error:.1e} of its largest logit.")
@@ -92,7 +91,7 @@ def _write_onnx(network: nn.Module, example: Tensor, path: Path) -> Runner:
     from onnxscript import ir
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns of missing packages that we never use.
-    names = {"input_names": ["image"], "output_names": ["pred"]}
+    names: dict[str, Any] = {"input_names": ["image"], "output_names": ["pred"]}
     program = torch.onnx.export(network, (example,), **names, dynamic_shapes=({0: "batch"},), verbose=False)
     assert program
     for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
