@@ -18,6 +18,7 @@ from .inference.sliding_window import SlidingWindow as SlidingWindow
 from .inference.stages import AppendStaged as AppendStaged
 from .inference.stages import CropAroundd as CropAroundd
 from .inference.stages import CropToStaged as CropToStaged
+from .inference.stages import GuideByStaged as GuideByStaged
 from .jobs.check import check as check
 from .jobs.cross_validate import cross_validate as cross_validate
 from .jobs.demo import demo as demo

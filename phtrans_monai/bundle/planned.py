@@ -24,6 +24,12 @@ from .writer import read_template
 PLANNED = {"name": "Planned segmentation model", "notes": ""}
 CPU_MINUTES, GPU_MINUTES = 30, 240
 DEFAULT_NETWORK = "phtrans"
+PRESENT_ONLY = {"loss#loss#present_only": True}
+WIDE = {  # A wide patch shrinks the scan a good deal, and holds background enough wherever it lies.
+    "preprocessing#transforms#Resampled#antialias": True,
+    "train#dataloader#foreground": 0.7,
+    "train#spatial#degrees": [15],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,11 +108,16 @@ def plan_settings(plan: Plan, facts: Settings, fingerprint: Fingerprint) -> Sett
         settings |= _volume_settings(plan, fingerprint)
     else:
         parts += ["pictures"] if plan.spacing else ["pictures", "resized"]
+    if plan.pyramid.block and not facts.get("regions"):
+        settings |= PRESENT_ONLY
     if plan.crop:
         parts += ["regions", "two_stage"]
         facts = _as_regions(facts) | _ratios(facts) | {"crop_size": plan.crop}
     elif facts.get("regions"):
         parts += ["regions"]
+    elif plan.coarse:
+        parts += ["coarse_to_fine"]
+        settings |= _coarse_settings(plan, plan.coarse, facts, fingerprint)
     return restrict_movements(combine(parts, settings | facts), fingerprint)
 
 
@@ -170,6 +181,20 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
         "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
         "train#spatial#degrees": [30] if flat else [30 if plan.regularised else 10] * 3,
         "train#spatial#turn_prob": 0.15 if fingerprint.oblique else 0,
+    } | (WIDE if plan.pyramid.block else {})
+
+
+def _coarse_settings(plan: Plan, coarse: Plan, facts: Settings, fingerprint: Fingerprint) -> Settings:
+    """Return the bundle of the coarse stage, and the steps by which the fine one uses it."""
+    about = {"name": "Coarse stage", "description": "It finds the organs for the bundle around it."}
+    stage = _model_settings(coarse, fingerprint) | _volume_settings(coarse, fingerprint) | PRESENT_ONLY
+    stage |= {"about": stage["about"] | about, "minutes": facts["minutes"], "skip_air": False}
+    classes = [0, *(1 + list(facts["labels"]).index(value) for value in plan.organs)]
+    guide = {"_target_": "phtrans_monai.GuideByStaged", "stage": "@coarse", "classes": classes}
+    return {
+        "stages": {"coarse": {"parts": ["planned", "short"], **stage}},
+        "preprocessing#transforms#CropToStaged#margin": list(plan.margin),
+        "postprocessing#transforms": [guide, *read_template("inference")["postprocessing"]["transforms"]],
     }
 
 
@@ -192,6 +217,11 @@ def _describe(plan: Plan, settings: Settings, device: torch.device) -> list[str]
         f"{len(settings['labels'])} label(s), batches of {plan.batch}, patches of {format_shape(plan.patch)} "
         f"{f'from crops of {plan.crop} pixels' if plan.crop else scale}."
     ]
+    if "coarse" in settings.get("stages", ()) and plan.coarse and plan.coarse.spacing:
+        lines.append(
+            f"The labels outgrow that patch, so a coarse stage at {format_shape(plan.coarse.spacing)} finds them "
+            f"first. The fine stage works within {format_shape(list(plan.margin))} mm of what that finds."
+        )
     if plan.network is PDAUNet and not plan.crop:
         lines.append("The labels are not one small object in a picture, so the crop and the polar form are left out.")
     return lines

@@ -1,21 +1,26 @@
-"""Preprocessing steps that take a centre, a region or maps from an earlier stage of the model."""
+"""Transforms that take a centre, a region or maps from an earlier stage of the model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 import torch
+from monai.config import KeysCollection
 from nibabel.affines import apply_affine, from_matvec
 from torch.nn import functional
 
+from ..base.scratch import release_scratch
 from ..images.geometry import IGNORED, Grid, Volume, bounding_box
 from ..transforms.preprocessing import load
 from ..transforms.restore import Prediction
-from ..transforms.steps import Sample, Step, as_volume
+from ..transforms.steps import Sample, Step, as_volume, grid_of
 from .components import keep_largest
+from .postprocessing import frames_of
 
 EarlierStage = Callable[[Volume], Prediction]
+
+SLICES = 16  # The logits are guided this many slices at a time.
 
 
 @dataclass
@@ -45,24 +50,33 @@ class CropAroundd(Step):
 
 @dataclass
 class CropToStaged(Step):
-    """Crop a scan to the box around all that an earlier stage finds. If it finds nothing, the scan stays whole.
+    """Crop a scan to the box around its labels or, without labels, around all that an earlier stage finds.
+
+    If there is nothing, the scan stays whole. The stage is shown the image as it is, so this step comes before
+    resampling and normalising.
 
     Args:
         stage: A model whose first output is the background.
-        margin: Millimetres to add on every side.
+        margin: Millimetres to add on every side, or on both sides of each axis.
     """
 
     stage: EarlierStage
-    margin: float
+    margin: float | Sequence[float]
 
     def __call__(self, data: Sample) -> Sample:
-        data, (logits, affine) = _with_prediction(data, self.stage)
-        grid = self.image(data).grid
-        found = bounding_box((logits[1:].amax(dim=0) > logits[0]).cpu().numpy())
-        corners = list(product(*((side.start - 0.5, side.stop - 0.5) for side in found)))
-        moved, margin = apply_affine(np.linalg.solve(grid.affine, affine), corners) + 0.5, self.margin / grid.spacing
-        starts = np.floor(moved.min(axis=0) - margin).clip(0).astype(int)
-        stops = np.minimum(np.ceil(moved.max(axis=0) + margin), grid.shape).astype(int)
+        image = self.image(data)
+        if "label" in data:
+            labels = as_volume(data["label"]).data[0]
+            found, affine = (labels > 0) & (labels != IGNORED), image.affine
+        else:
+            logits, affine = prediction = self.stage(image)
+            frames, data = frames_of(logits), {**data, _key(self.stage): prediction}
+            found = (frames[:, 1:].amax(dim=1) > frames[:, 0]).any(dim=0).cpu().numpy()
+        corners = list(product(*((side.start - 0.5, side.stop - 0.5) for side in bounding_box(found))))
+        moved = apply_affine(np.linalg.solve(image.affine, affine), corners) + 0.5
+        margin = np.divide(self.margin, image.grid.spacing)
+        starts = np.rint(moved.min(axis=0) - margin).clip(0).astype(int)
+        stops = np.minimum(np.rint(moved.max(axis=0) + margin), image.grid.shape).astype(int)
         return self.change(data, lambda volume: volume.cropped(tuple(map(slice, starts, stops))))
 
 
@@ -77,18 +91,65 @@ class AppendStaged(Step):
     stage: EarlierStage
 
     def __call__(self, data: Sample) -> Sample:
-        data, (logits, affine) = _with_prediction(data, self.stage)
-        image = self.image(data)
+        (logits, affine), image = _prediction(data, self.stage), self.image(data)
         maps = _sampled(logits.float().softmax(dim=0)[1:].cpu(), affine, image.grid)
         joined = Volume(np.concatenate([image.data, maps.numpy()]), image.affine)
         return {**data, "image": self.updated(data["image"], joined)}
 
 
-def _with_prediction(data: Sample, stage: EarlierStage) -> tuple[Sample, Prediction]:
-    """Run a stage on the scan as it was loaded. The sample keeps the result for further steps."""
-    key = f"stage {id(stage)}"
-    prediction = data[key] if key in data else stage(load(data["source"]))
-    return {**data, key: prediction}, prediction
+@dataclass
+class GuideByStaged(Step):
+    """Lower the logits of some classes wherever an earlier stage, which saw more, finds nothing of them nearby.
+
+    Each gains the logarithm of that stage's highest probability within `reach`. No other class is ever lowered, so a
+    lesion that the stage has missed survives. The logits are changed in place.
+
+    Args:
+        stage: A model with the same outputs, whose grid has the same axes.
+        classes: The indices of the outputs that it is trusted to find.
+        reach: The distance in that stage's voxels.
+    """
+
+    stage: EarlierStage
+    classes: Sequence[int]
+    reach: int = 2
+    keys: KeysCollection = field(default="pred", kw_only=True)
+
+    def __call__(self, data: Sample) -> Sample:
+        (coarse, affine), grid = _prediction(data, self.stage), grid_of(data["image"])
+        to_coarse = np.linalg.solve(affine, grid.affine)
+        slices, rows, columns = (
+            torch.from_numpy(np.rint(np.arange(size) * to_coarse[axis, axis] + to_coarse[axis, 3]).clip(0, most - 1))
+            .long()
+            .to(coarse.device)
+            for axis, (size, most) in enumerate(zip(grid.shape, coarse.shape[-3:], strict=True))
+        )
+        for key in self.present(data):
+            for logits, first in zip(frames_of(data[key]), frames_of(coarse), strict=True):
+                prior = self._prior(first).movedim(0, -1)
+                for part, indices in zip(logits.split(SLICES, dim=1), slices.split(SLICES), strict=True):
+                    part += prior[indices][:, rows][:, :, columns].movedim(-1, 0).to(part.device)
+                    release_scratch()
+        return data
+
+    def _prior(self, logits: torch.Tensor) -> torch.Tensor:
+        nearby = logits.float().log_softmax(dim=0)[list(self.classes)]
+        for axis in range(3):  # One axis at a time is several times faster than a cube.
+            window = [2 * self.reach + 1 if other == axis else 1 for other in range(3)]
+            padding = [side for size in reversed(window) for side in [size // 2] * 2]
+            nearby = functional.max_pool3d(functional.pad(nearby, padding, value=-torch.inf), window, stride=1)
+        prior = torch.zeros_like(logits, dtype=nearby.dtype)
+        prior[list(self.classes)] = nearby
+        return prior
+
+
+def _key(stage: EarlierStage) -> str:
+    return f"stage {id(stage)}"
+
+
+def _prediction(data: Sample, stage: EarlierStage) -> Prediction:
+    """Return what `CropToStaged` has left in the sample, or else run the stage on the scan as it was loaded."""
+    return data[_key(stage)] if _key(stage) in data else stage(load(data["source"]))
 
 
 def _sampled(maps: torch.Tensor, affine: np.ndarray, target: Grid) -> torch.Tensor:

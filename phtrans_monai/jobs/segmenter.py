@@ -1,6 +1,7 @@
 """A trained bundle, loaded once, for many scans."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..images.geometry import Volume
 from ..inference.predictor import infer
 from ..inference.quality import spacing_flags
 from ..inference.saving import mask_array
+from ..inference.stages import GuideByStaged
 from ..settings.workflow import Workflow, plain_errors
 from ..transforms.restore import Prediction
 from ..transforms.steps import loaded_grid
@@ -77,4 +79,6 @@ class Segmenter:
     def logits(self, scan: Volume) -> Prediction:
         """Return this model's own logits, on the network's grid."""
         sample = self.preprocessing({"image": scan})
-        return infer(sample, self.inferer, self.network), sample["image"].affine.numpy()
+        on_logits = takewhile(lambda step: isinstance(step, GuideByStaged), self.postprocessing.transforms)
+        result: Any = Compose(list(on_logits))({**sample, "pred": infer(sample, self.inferer, self.network)})
+        return result["pred"], sample["image"].affine.numpy()

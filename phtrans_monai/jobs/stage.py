@@ -24,7 +24,7 @@ from .train import preprocess, train
 class Stage:
     """A model with preprocessing, network and weights of its own. Called with a scan, it gives its logits.
 
-    `CropAroundd`, `CropToStaged` and `AppendStaged` take a centre, a region or maps from it for the next stage.
+    The transforms in `inference.stages` take a centre, a region or maps from it for the next stage.
 
     Args:
         bundle: The folder of the stage's configs.
@@ -70,6 +70,8 @@ class Stage:
         value = evaluator_of(self.outer)
         settings = {key: value(key) for key in ids_with(STAGE) if key in self.outer.config}
         settings["output_dir"] = f"{value('output_dir')}/{Path(self.models_dir).name}"
+        if value("init_from") and (earlier := Path(value("init_from")).parent / Path(self.models_dir).name).is_dir():
+            settings["init_from"] = earlier
         if value("epochs"):
             settings |= {"epochs": value("epochs"), "steps_per_epoch": value("steps_per_epoch")}
         else:

@@ -38,6 +38,7 @@ class Size:
     width: int = 0
     widest: int = 0
     deep: bool = False
+    coarseness: float = 0
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
@@ -63,6 +64,11 @@ class Architecture:
     def is_foreign(self) -> bool:
         """Whether the network comes from elsewhere, so that it may not take every size of patch."""
         return not self.target.startswith(f"{PACKAGE}.")
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether the network can fold blocks of voxels into channels."""
+        return not self.is_foreign and "space_to_depth" in inspect.signature(self.network).parameters
 
     def sizes_in(self, dims: int) -> list[Size]:
         """Return the sizes for a number of dimensions, or raise a UserError if there are none."""
@@ -145,6 +151,7 @@ def _u_shaped(pyramid: Pyramid, size: Size, regularised: bool) -> dict[str, Any]
         "dropout": 0.1 if regularised else 0.0,
         "drop_path": 0.2 if regularised else 0.0,
         "deep_supervision": min(3, len(channels) - 2) if size.deep else 0,
+        **({"space_to_depth": list(pyramid.block)} if pyramid.block else {}),
     }
 
 

@@ -14,6 +14,7 @@ from ..images.files import is_picture, read_grid
 from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
 from ..images.intensity import Percentiles, channel_is_ct, mixes_units
 from ..transforms.air import TISSUE, labels_in_body
+from .anatomy import Shape, measure_shapes
 from .symmetry import Symmetry, judge_symmetry, measure_leans
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
@@ -33,6 +34,7 @@ class CaseFingerprint:
     percentiles: Sequence[Percentiles]  # of each channel
     samples: np.ndarray  # (channels, SAMPLES), or (channels, 0) without any label
     leans: dict[int, np.ndarray] = field(default_factory=dict)  # see `measure_leans`
+    shapes: dict[int, Shape] = field(default_factory=dict)  # of each label value, in a volume
     tilt: float = 0  # the largest angle between an axis of the scan and the patient's nearest, in degrees
     object_size: float = 0  # in a picture, the pixels of a typical connected part of the labels
     in_body: bool = False  # a CT whose air can be cropped away without touching a label
@@ -153,6 +155,7 @@ def _measure(case: Case, coarsest_first: bool, ignore: int | None) -> CaseFinger
         percentiles=facts.percentiles,
         samples=np.random.default_rng(0).choice(voxels, SAMPLES if voxels.size else 0, axis=1),
         leans=measure_leans(labels.data[0][around], tuple(scan_from_around)),
+        shapes={} if picture else measure_shapes(labels.data[0][around], image.grid.spacing),
         tilt=float(np.degrees(obliquity(image.affine).max())),
         object_size=_object_size(inside) if picture else 0,
         in_body=max(facts.lowest) < TISSUE and labels_in_body(image, labels),

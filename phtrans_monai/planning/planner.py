@@ -1,7 +1,7 @@
 """Choosing the largest network that the time budget and the device's memory allow."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,13 +15,15 @@ from ..networks import PDAUNet, validate_network
 from .architectures import Architecture, Size, find_architecture
 from .cost import StepCost, step_cost
 from .fingerprint import Fingerprint
-from .grids import Pyramid, median_shape, pyramid, target_spacing
+from .grids import Pyramid, folded_pyramid, median_shape, pyramid, target_spacing
 from .machine import operations_per_second, room_for_a_step
+from .scale import BLOCK, FOLDED_VOXELS, coarse_stage, is_keyhole, wide_spacing
 from .views import crop_size, tile_spacing
 
 EFFICIENCY = 0.45  # the share of the matrix-product rate that a whole training reaches; a rough figure
 REGULARISED_PASSES = 30  # over the training cases, from which a network starts to learn them by heart
 REGULARISED_WORK = 100  # in the units of sizes.yaml; a shorter run has too few steps for that
+COARSE_VOXELS = 200_000  # of a coarse stage's patch, at most
 MULTIPLES = (1, 8, 16, 32, 64, 128)  # that a foreign network may ask of the sides of its patch
 
 
@@ -37,6 +39,9 @@ class Plan:
         crop: The side in pixels of a square around the object, which a first stage finds.
         batch: The number of patches in a step.
         regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
+        coarse: A first stage that sees all the labels at once.
+        organs: The labels that this first stage is trusted to find.
+        margin: The millimetres along each axis that the second stage adds around what the first finds.
     """
 
     architecture: Architecture
@@ -46,6 +51,9 @@ class Plan:
     crop: int | None
     batch: int
     regularised: bool = False
+    coarse: "Plan | None" = None
+    organs: Sequence[int] = ()
+    margin: Sequence[int] = ()
 
     @property
     def network(self) -> type[nn.Module]:
@@ -100,6 +108,8 @@ def make_plan(fingerprint: Fingerprint, network: str, dims: int, minutes: float,
 
 def plan_of_size(fingerprint: Fingerprint, architecture: Architecture, dims: int, size: Size) -> Plan:
     """Choose the spacing, the patch and the batch for one size of a network."""
+    if dims == 3 and size.coarseness and architecture.can_fold and is_keyhole(fingerprint, size.voxels):
+        return _wide_plan(fingerprint, architecture, size)
     crop = crop_size(fingerprint) if fingerprint.pictures and architecture.network is PDAUNet else None
     if fingerprint.pictures:
         spacing = None if crop else tile_spacing(fingerprint, size.voxels)
@@ -114,6 +124,21 @@ def plan_of_size(fingerprint: Fingerprint, architecture: Architecture, dims: int
         plan = _with_fitting_patch(plan, fingerprint)
     more = min(4, max(1, size.voxels // math.prod(plan.patch)))  # small scans leave room for more of them
     return replace(plan, batch=size.batch * more)
+
+
+def _wide_plan(fingerprint: Fingerprint, architecture: Architecture, size: Size) -> Plan:
+    """Widen the view by folding and by coarser voxels. If the labels still outgrow it, add a coarse stage."""
+
+    def stage(spacing: np.ndarray, row: Size, voxels: int) -> Plan:
+        levels = folded_pyramid(median_shape(fingerprint, spacing), spacing, voxels, row.levels, BLOCK)
+        return Plan(architecture, row, levels, spacing.tolist(), None, row.batch)
+
+    voxels = round(FOLDED_VOXELS * size.voxels)
+    fine = stage(wide_spacing(fingerprint, voxels, size.coarseness), size, voxels)
+    coarse_voxels = min(voxels, COARSE_VOXELS)
+    if first := coarse_stage(fingerprint, np.multiply(fine.patch, fine.spacing or 1), coarse_voxels):
+        return replace(fine, coarse=stage(first.spacing, size, coarse_voxels), organs=first.organs, margin=first.margin)
+    return fine
 
 
 def _with_fitting_patch(plan: Plan, fingerprint: Fingerprint) -> Plan:

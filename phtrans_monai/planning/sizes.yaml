@@ -4,15 +4,16 @@
 #   width    of the first stage           widest   stage of PHTrans
 #   arguments  the network's, where they do not follow from the patch
 #   deep     the paper's form: Swin blocks from the third stage on, wide perceptrons, and deep supervision
+#   coarseness  the largest side of a voxel, over the labels' thickness, where the patch would be a keyhole; see scale.py
 # On a short budget many small steps of a small network win. Rows from a `work` of 1500 on are untuned.
 phtrans:
   class: phtrans_monai.PHTrans
   references:
     - Liu et al., PHTrans, MICCAI 2022, arXiv 2203.04568.
   3: &volumes
-    - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.006}
-    - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.005}
-    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 16, widest: 192, rate: 0.003}
+    - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.006, coarseness: 0.8}
+    - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.005, coarseness: 0.6}
+    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 16, widest: 192, rate: 0.003, coarseness: 0.5}
     - {work: 10_000, voxels: 700_000, batch: 2, levels: 5, width: 24, widest: 288, rate: 0.002, deep: true}
     - {work: 50_000, voxels: 1_200_000, batch: 2, levels: 6, width: 24, widest: 288, rate: 0.0015, deep: true}
     - {work: 100_000, voxels: 1_800_000, batch: 2, levels: 6, width: 24, widest: 288, rate: 0.001, deep: true}

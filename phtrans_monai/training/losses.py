@@ -33,6 +33,8 @@ class DiceCELoss(nn.Module):
         squared_pred: Whether the probabilities are squared in Dice's denominator.
         lambda_dice: The weight of the Dice term.
         lambda_ce: The weight of the cross-entropy.
+        present_only: Whether Dice counts only the classes that the labels hold. In a small batch, the terms of the
+            others push those classes down everywhere, and a rare one may never recover.
     """
 
     batch: bool = False
@@ -40,6 +42,7 @@ class DiceCELoss(nn.Module):
     squared_pred: bool = False
     lambda_dice: float = 1.0
     lambda_ce: float = 1.0
+    present_only: bool = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -63,8 +66,12 @@ class DiceCELoss(nn.Module):
                 predicted = weight.mT @ planes.float().softmax(dim=2).square()
         true = by_class(weight)
         total = true + predicted.view(batch, -1, classes).sum(dim=1)
-        dice = _dice(by_class(log_hit.exp() * weight), total, self.batch)[..., 0 if self.include_background else 1 :]
-        return self.lambda_dice * (1 - dice.mean()) - self.lambda_ce * _mean(log_hit * weight, true.sum())
+        counted = slice(0 if self.include_background else 1, None)
+        misses = 1 - _dice(by_class(log_hit.exp() * weight), total, self.batch)[..., counted]
+        if self.present_only:
+            present = (all_reduce_sum(true.sum(dim=0)) if self.batch else true)[..., counted] > 0
+            misses = (misses * present).sum() / present.sum().clamp(min=1)
+        return self.lambda_dice * misses.mean() - self.lambda_ce * _mean(log_hit * weight, true.sum())
 
 
 class _SoftmaxSums(torch.autograd.Function):

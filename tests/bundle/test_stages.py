@@ -5,6 +5,7 @@ import shutil
 
 import nibabel
 import numpy as np
+import pytest
 import torch
 from scipy.ndimage import map_coordinates
 
@@ -42,10 +43,7 @@ def test_a_coarse_stage_is_trained_first_and_guides_the_fine_one(planned, balls,
         path, inner = planned / f"configs/{name}.json", planned / f"coarse/configs/{name}.json"
         config = json.loads(path.read_text())
         inner.write_text(json.dumps(config | {"spacing": [2, 2, 2], "patch_size": [8, 8, 8]}))
-        config["preprocessing"]["transforms"] += [
-            {"_target_": "phtrans_monai.CropToStaged", "stage": "@coarse", "margin": 4},
-            {"_target_": "phtrans_monai.AppendStaged", "stage": "@coarse"},
-        ]
+        config["preprocessing"]["transforms"].append({"_target_": "phtrans_monai.AppendStaged", "stage": "@coarse"})
         config["run"] = ["$@coarse.train()"] * (name == "train") + config["run"]
         added = {"stages_dir": "$phtrans_monai.bundle_folder()", "coarse": stage, "network_def#in_channels": 3}
         path.write_text(json.dumps(updated(config, added)))
@@ -53,3 +51,46 @@ def test_a_coarse_stage_is_trained_first_and_guides_the_fine_one(planned, balls,
     assert p.trained_record(planned / "models/coarse").steps == 25
     found, true = p.Segmenter(planned)(balls / "images/ball0.nii.gz"), nibabel.load(balls / "labels/ball0.nii.gz")
     assert (found == true.get_fdata())[true.get_fdata() > 0].mean() > 0.8
+
+
+def test_a_guide_removes_far_islands_of_an_organ_and_spares_a_lone_lesion(save, tmp_path):
+    sample = p.LoadImaged(1, [0, 1, 2])({"image": save(tmp_path / "scan.nii", np.ones((40, 8, 8), np.float32))})
+    coarse, fine = torch.full((3, 20, 4, 4), -9.0), torch.zeros(3, 40, 8, 8)
+    coarse[0], coarse[1, :3] = 0, 9  # The stage finds the organ at the scan's edge, and no lesion.
+    fine[0], fine[1, :8], fine[1, 20:22], fine[2, 36:38] = 1, 3, 3, 3
+    affine = np.array([[2, 0, 0, 0.5], [0, 2, 0, 0.5], [0, 0, 2, 0.5], [0, 0, 0, 1]])
+    guided = p.GuideByStaged(lambda _: (coarse, affine), [0, 1])({**sample, "pred": fine})["pred"]
+    assert guided.argmax(0)[:, 4, 4].tolist() == [1] * 8 + [0] * 28 + [2] * 2 + [0] * 2
+
+
+@pytest.fixture(scope="module")
+def trunks(tmp_path_factory, save):
+    """Two large organs that no small patch spans, at an edge of the scan, with a thin rod between them."""
+    folder, rng = tmp_path_factory.mktemp("trunks"), np.random.default_rng(0)
+    for case in range(3):
+        labels = np.zeros((140, 96, 96), np.uint8)
+        labels[:30, 20 + case : 76, 20:76], labels[80:110, 20:76, 20 + case : 76] = 1, 2
+        labels[30:80, 30:32, 40:42] = 3
+        save(folder / f"images/{case}.nii", np.float32(100 * labels + rng.normal(50, 5, labels.shape)))
+        save(folder / f"labels/{case}.nii", labels)
+    return folder
+
+
+def test_labels_that_outgrow_the_patch_get_a_coarse_stage(trunks, tmp_path):
+    bundle = p.plan(trunks, tmp_path / "bundle", minutes=0.1, device="cpu")
+    p.train(bundle, epochs=1, steps_per_epoch=25)
+    model = p.Segmenter(bundle, fast=True)
+    found, true = model(trunks / "images/0.nii"), nibabel.load(trunks / "labels/0.nii").get_fdata()
+    assert model.postprocessing.transforms[0].classes == [0, 1, 2]
+    assert ((found > 0) & (true > 0)).sum() / ((found > 0) | (true > 0)).sum() > 0.8 and found[0].any()
+
+
+def test_one_lesion_far_from_the_organs_rules_the_coarse_stage_out(trunks, save, tmp_path):
+    data = shutil.copytree(trunks, tmp_path / "data")
+    labels = np.uint8(nibabel.load(data / "labels/1.nii").dataobj).copy()
+    labels[136:139, 4:7, 4:7] = 3
+    save(data / "labels/1.nii", labels)
+    config = json.loads(
+        (p.plan(data, tmp_path / "bundle", minutes=0.1, device="cpu") / "configs/train.json").read_text()
+    )
+    assert "coarse" not in config and config["network_def"]["space_to_depth"] == [1, 2, 2]

@@ -37,6 +37,14 @@ def test_the_loss_and_its_gradient_agree_with_monai(size, options):
     torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits))
 
 
+@pytest.mark.parametrize("batch", [False, True])
+def test_dice_can_leave_out_the_classes_that_a_batch_lacks(batch):
+    logits, target = torch.randn(2, 5, 6, 6, 6), torch.randint(3, (2, 1, 6, 6, 6), dtype=torch.uint8)
+    by_class = monai.losses.DiceLoss(softmax=True, to_onehot_y=True, batch=batch, reduction="none")(logits, target)
+    expected = by_class.reshape(-1, 5)[:, 1:3].mean() + nn.functional.cross_entropy(logits, target[:, 0].long())
+    torch.testing.assert_close(p.DiceCELoss(batch=batch, present_only=True)(logits, target), expected)
+
+
 def test_deep_supervision_has_nnunets_weights():
     outputs, target = [torch.randn(2, 3, n, n) for n in (16, 8, 4, 2)], torch.randint(3, (2, 1, 16, 16)).byte()
     oracle = monai.losses.DeepSupervisionLoss(p.DiceCELoss(), weights=[8 / 15, 4 / 15, 2 / 15, 1 / 15])

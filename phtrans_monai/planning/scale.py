@@ -1,0 +1,58 @@
+"""Weighing a 3D network's field of view against its resolution, where a small patch cannot have both."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .anatomy import find_organs, reach_beyond, typical_thickness
+from .fingerprint import Fingerprint
+from .grids import coarsened, labelled_extent, median_shape, median_spacing
+
+BLOCK = (1, 2, 2)  # These voxels become channels, so that the network runs on a quarter of the places.
+FOLDED_VOXELS = 2.8  # A folded patch with this many times the voxels takes a little less time.
+CONTEXT = 1.5  # A patch should span this many times the extent of the labels.
+KEYHOLE = 4  # A patch that would have to be this many times as large for that is too narrow.
+COARSE_VIEW = 1.2  # The coarse stage sees this many times the extent of the labels at once.
+WIDEST_VIEW = 2.5  # No resolution is given up for a view of more than this many times that extent.
+MARGIN = 16.0  # The fine stage works this many mm further from the organs than any training label has reached.
+FARTHEST = 0.2  # A label that reaches beyond the organs by this share of the extent could lie anywhere.
+
+
+class CoarseStage(NamedTuple):
+    """A stage that sees all labels at once: its spacing, the labels it is trusted with, and the mm around those."""
+
+    spacing: np.ndarray
+    organs: list[int]
+    margin: list[int]
+
+
+def is_keyhole(fingerprint: Fingerprint, voxels: int) -> bool:
+    """Tell whether a patch of `voxels` at the scans' own spacing would see too little of the labelled region."""
+    spacing = median_spacing(fingerprint)
+    wanted = np.minimum(median_shape(fingerprint, spacing), CONTEXT * labelled_extent(fingerprint) / spacing)
+    return bool(wanted.prod() > KEYHOLE * voxels)
+
+
+def wide_spacing(fingerprint: Fingerprint, voxels: int, coarseness: float) -> np.ndarray:
+    """Coarsen the spacing until `voxels` hold a wide view, or a voxel is `coarseness` times as thick as the labels."""
+    spacing = median_spacing(fingerprint)
+    view = np.minimum(median_shape(fingerprint, spacing) * spacing, WIDEST_VIEW * labelled_extent(fingerprint))
+    side = coarseness * typical_thickness([case.shapes for case in fingerprint.cases])
+    return coarsened(spacing, min(view.prod() / voxels, side**3))
+
+
+def coarse_stage(fingerprint: Fingerprint, view: np.ndarray, voxels: int) -> CoarseStage | None:
+    """Plan a first stage of `voxels`, if the labels outgrow the fine stage's `view` in mm and prove it safe.
+
+    It is safe if in every case all labels lie close to the organs. One lesion far from them rules it out.
+    """
+    extent = labelled_extent(fingerprint)
+    if (extent <= view).all():
+        return None
+    spacing = coarsened(median_spacing(fingerprint), (COARSE_VIEW * extent).prod() / voxels)
+    organs = find_organs([case.shapes for case in fingerprint.cases], float(spacing.prod()))
+    if not organs:
+        return None
+    reach = np.max([reach_beyond(organs, case.shapes, case.extent) for case in fingerprint.cases], axis=0).clip(0)
+    margin = np.ceil(reach + MARGIN).astype(int).tolist()
+    return CoarseStage(spacing, organs, margin) if (reach <= FARTHEST * extent).all() else None
