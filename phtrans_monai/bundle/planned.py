@@ -187,7 +187,7 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
 def _coarse_settings(plan: Plan, coarse: Plan, facts: Settings, fingerprint: Fingerprint) -> Settings:
     """Return the bundle of the coarse stage, and the steps by which the fine one uses it."""
     about = {"name": "Coarse stage", "description": "It finds the organs for the bundle around it."}
-    stage = _model_settings(coarse, fingerprint) | _volume_settings(coarse, fingerprint) | PRESENT_ONLY
+    stage: Settings = _model_settings(coarse, fingerprint) | _volume_settings(coarse, fingerprint) | PRESENT_ONLY
     stage |= {"about": stage["about"] | about, "minutes": facts["minutes"], "skip_air": False}
     classes = [0, *(1 + list(facts["labels"]).index(value) for value in plan.organs)]
     guide = {"_target_": "phtrans_monai.GuideByStaged", "stage": "@coarse", "classes": classes}

@@ -91,7 +91,7 @@ def pyramid(whole: np.ndarray, spacing: np.ndarray, voxels: int, levels: int) ->
         long = long if long.any() else patch == patch.max()  # tiny scans still get three resolutions
         strides.append(np.where(long & (voxel < 2 * voxel[long].min()), 2, 1))
         stride = stride * strides[-1]
-    cells = np.where(patch < whole, np.rint(patch / stride), np.ceil(patch / stride - 1e-6)).clip(1).astype(int)
+    cells = np.where(patch < whole, np.rint(patch / stride), np.ceil(patch / stride - 0.01)).clip(1).astype(int)
     return Pyramid((cells * stride).tolist(), np.array(strides).tolist(), np.maximum.accumulate(kernels).tolist())
 
 

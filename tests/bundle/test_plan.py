@@ -123,7 +123,7 @@ def test_channels_in_another_order_are_refused(make_balls, tmp_path):
     bundle = p.plan(data, tmp_path / "bundle", **QUICK)
     (data / "dataset.json").write_text(json.dumps({"channel_names": {"0": "ADC", "1": "T2"}}))
     with pytest.raises(p.UserError, match=r"channels ADC, T2, but .* takes T2, ADC"):
-        p.train(bundle, epochs=1)
+        p.train(bundle, epochs=1, layout="$None")  # An imported model has no layout that would reorder them.
 
 
 def test_classes_by_value_are_refused_where_the_data_number_them_otherwise(make_balls, tmp_path):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from phtrans_monai.base.errors import UserError
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.planning import machine, planner
+from phtrans_monai.planning.anatomy import Shape
 from phtrans_monai.planning.architectures import find_architecture
 from phtrans_monai.planning.cost import step_cost
 from phtrans_monai.planning.fingerprint import CaseFingerprint, Fingerprint, fingerprint
@@ -22,7 +23,13 @@ CPU = torch.device("cpu")
 def measured(shape, spacing, label_mm3=1e4, cases=18):
     shape, spacing = np.array(shape), np.array(spacing, float)
     case = CaseFingerprint(shape, spacing, shape * spacing / 2, {1: label_mm3}, np.zeros(1), [], np.zeros((1, 1)))
+    case.shapes[1] = Shape(label_mm3, 4, np.zeros(3), case.extent)
     return Fingerprint([case] * cases, is_ct=[False])
+
+
+def places(plan):
+    """The voxels of the network's finest grid, which a folded patch has fewer of."""
+    return math.prod(plan.patch) / math.prod(plan.pyramid.block)
 
 
 BCV = measured([147, 512, 512], [3, 0.76, 0.76])
@@ -60,7 +67,7 @@ def test_more_time_or_memory_gives_a_larger_network(monkeypatch):
 
     def voxels(minutes, gigabytes):
         monkeypatch.setattr(machine, "free_memory", lambda _: gigabytes * 1e9)
-        return math.prod(planner.make_plan(BCV, "phtrans", 3, minutes, CPU).patch)
+        return places(planner.make_plan(BCV, "phtrans", 3, minutes, CPU))
 
     assert voxels(1, 80) < voxels(10, 80) < voxels(1e3, 8) < voxels(1e3, 80)
 
@@ -115,7 +122,7 @@ def test_any_scan_gets_a_network_that_runs_within_its_size(shape, spacing, name,
     with torch.device("meta"):
         network = plan.network(dims, 1, 2, plan.patch, **plan.arguments).eval()
         assert network(torch.zeros(1, 1, *plan.patch)).shape == (1, 2, *plan.patch)
-    assert math.prod(plan.patch) < 2 * size.voxels
+    assert places(plan) < 2 * size.voxels
 
 
 def test_activations_are_counted_without_the_weights():
