@@ -89,7 +89,7 @@ def score_case(
     if prediction.shape != truth.shape:
         raise UserError(f"The prediction has shape {prediction.shape} and the truth {truth.shape}; they must be equal.")
     scale = np.array(spacing, float) if rules.unit == "mm" else np.ones(truth.ndim)
-    if np.isfortran(truth):  # No score depends on the order of the axes, and memory order is several times faster.
+    if truth.flags.fnc:  # No score depends on the order of the axes, and memory order is several times faster.
         prediction, truth, ignored, scale = prediction.T, truth.T, None if ignored is None else ignored.T, scale[::-1]
     diagonal = float(np.linalg.norm(scale * truth.shape))
 

@@ -20,6 +20,8 @@ from torch._dynamo.backends.common import aot_autograd
 import phtrans_monai as p
 from phtrans_monai.base.errors import user_error_in
 
+pytestmark = pytest.mark.xdist_group("distributed")
+
 # SGD, because Adam and Muon would blow the rounding in a vanishing gradient up to a whole step.
 PLAIN = {
     "optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": 0.1, "momentum": 0.9},
@@ -52,7 +54,7 @@ def play(folder):
         ends[name] = [ending, trainer.state.iteration, sum(w.sum().item() for w in trainer.network.parameters())]
 
     def no_writing(event, arguments):
-        if event == "os.rename" and not {"cache", "eval"} & {*Path(arguments[1]).parts}:
+        if event == "os.rename" and not {"cache", "eval", "__pycache__"} & {*Path(arguments[1]).parts}:
             raise RuntimeError(f"the second process wrote {arguments[1]}")
 
     if rank:
