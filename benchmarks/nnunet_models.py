@@ -114,7 +114,7 @@ class Benchmark:
         )
 
     def trained(self, name: str) -> Path:
-        """Return the model's results folder. On first use, nnU-Net trains all the models of its data set."""
+        """Return the model's results folder. On first use, nnU-Net trains all the like models of its data."""
         model = MODELS[name]
         number = DATASETS.index(model.data) + 1
         title = f"Dataset{number:03}_{model.data}"
@@ -124,7 +124,7 @@ class Benchmark:
             dataset = replace(dataset, cases=dataset.having("train")[:TRAINING_CASES])
             shutil.rmtree(raw := self.output / "raw" / title, ignore_errors=True)
             write_nnunet(replace(dataset, **REGIONS) if model.data == "regions" else dataset, raw)
-            models = {key: asdict(other) for key, other in MODELS.items() if other.data == model.data}
+            models = {key: asdict(other) for key, other in MODELS.items() if _is_like(other, model)}
             if not self.run(self.peer_python, TRAINING, number, json.dumps(models)):
                 raise SystemExit(f"{name}: nnU-Net's training failed; see {self.output / 'log.txt'}.")
         return folder
@@ -159,6 +159,10 @@ class Benchmark:
     def run(self, *command: object) -> Cost | None:
         folders = {f"nnUNet_{kind}": self.output / kind for kind in ("raw", "preprocessed", "results")}
         return run(*command, log=self.output / "log.txt", **folders)
+
+
+def _is_like(one: Model, other: Model) -> bool:
+    return (one.data, one.narrow) == (other.data, other.narrow)
 
 
 def _extent(case: Case) -> float:

@@ -79,6 +79,7 @@ class SlidingWindow(Inferer):
                 total[index, :, *box].addcmul_(window, weight.to(total.device))
                 if box[-1].stop == padded[-1]:  # the last window of a row
                     release_scratch()
+            del logits, window  # The next windows need their memory.
         if total is None or not checksum.isfinite():
             raise UserError("The network's output is not finite. Check the weights, or set `amp` to False.")
         return total

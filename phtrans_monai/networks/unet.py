@@ -4,7 +4,6 @@ import math
 from collections import OrderedDict
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from monai.networks.layers import Conv
 from torch import Tensor, nn
@@ -32,10 +31,11 @@ class ConvBlock(nn.Module):
         self.norm1 = InstanceNorm(channels)
         self.norm2 = InstanceNorm(channels) if convs == 2 else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.norm1(self.conv1(x))
+    def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        """With a `skip`, the block reads it beside `x`, and may overwrite `x`."""
+        x = self.norm1(self.conv1(x, skip, in_place=skip is not None))
         if self.conv2 is not None and self.norm2 is not None:
-            x = self.norm2(self.conv2(F.leaky_relu(x, inplace=True)))
+            x = self.norm2(self.conv2(F.leaky_relu(x, inplace=True), in_place=True))
         return F.leaky_relu(x, inplace=True) if self.activate else x
 
 
@@ -80,7 +80,7 @@ class UpBlock(nn.Module):
         self.conv_block = ConvBlock(2 * channels, channels, kernel, [1] * len(kernel), convs)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.conv_block(torch.cat([self.transp_conv(x), skip], 1))
+        return self.conv_block(self.transp_conv(x), skip)
 
 
 class UNet(nn.Module):

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from phtrans_monai.networks import PHTrans
 from phtrans_monai.networks.blocks import conv, norm
-from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, winograd_conv3d
+from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, conv3d_in_slabs, winograd_conv3d
 from phtrans_monai.networks.blocks.norm import instance_norm
 
 
@@ -29,12 +29,17 @@ def test_winograd_is_the_convolution(batch, size, width):
     assert_same_with_gradients(winograd_conv3d, plain, (batch, 3, *size), (2, 3, 3, width, 3), (2,))
 
 
-@pytest.mark.parametrize(("depth", "slab"), [(5, 1), (12, 1), (19, 1000)])
-def test_winograd_slab_by_slab_is_the_convolution(depth, slab, monkeypatch):
+@pytest.mark.parametrize(("depth", "slab"), [(1, 1), (5, 1), (12, 1), (19, 2000)])
+@pytest.mark.parametrize("thickness", [1, 3, 5])  # 3 is Winograd's
+@pytest.mark.parametrize("in_place", [False, True])
+def test_slabs_are_the_convolution_of_the_joined_maps(depth, slab, thickness, in_place, monkeypatch):
     monkeypatch.setattr("phtrans_monai.networks.blocks.cpu.SLAB", slab)
-    arguments = [torch.randn(shape, dtype=torch.float64) for shape in [(2, 3, depth, 4, 5), (2, 3, 3, 3, 3), (2,)]]
-    with torch.no_grad():
-        torch.testing.assert_close(winograd_conv3d(*arguments), functional.conv3d(*arguments, padding="same"))
+    shapes = [(2, 3, depth, 4, 5), (2, 2, depth, 4, 5), (3, 5, thickness, 3, 3), (3,)]
+    x, skip, weight, bias = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
+    expected = functional.conv3d(torch.cat([x, skip], 1), weight, bias, padding="same")
+    result = conv3d_in_slabs([x, skip], weight, bias, x if in_place else None)
+    torch.testing.assert_close(result, expected)
+    assert (result is x) == in_place
 
 
 @pytest.mark.parametrize("depth", [1, 4, 7])

@@ -32,10 +32,11 @@ class Convolution(nn.Module):
         padding = [max(0, size - step + 1) // 2 for size, step in zip(kernel, stride, strict=True)]
         self.conv = Conv["conv", len(kernel)](in_channels, out_channels, kernel, stride, padding, bias=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, skip: Tensor | None = None, in_place: bool = False) -> Tensor:
+        """Convolve `x` and `skip` side by side. With `in_place`, the result may take the memory of `x`."""
         if not torch.jit.is_scripting() and x.is_cpu and is_eager():
-            return convolve(self.conv, x)
-        return self.conv(x)
+            return convolve(self.conv, x, skip, in_place)
+        return self.conv(x if skip is None else torch.cat([x, skip], 1))
 
 
 class ConvUnit(nn.Module):

@@ -18,7 +18,7 @@ INPUTS = [
 ]
 KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
 OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-SLAB = 2**21  # It is the number of input values that a prediction convolves at once.
+SLAB = 2**23  # It is the number of input values that a prediction convolves at once.
 
 
 def is_eager() -> bool:
@@ -26,17 +26,46 @@ def is_eager() -> bool:
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
-def convolve(conv: Any, x: Tensor) -> Tensor:
-    """Compute `conv(x)` in the fastest way, for a convolution that is padded to keep the size at a stride of 1."""
-    # bfloat16 is too coarse for Winograd's method.
-    if x.dim() == 4 or max(conv.stride) > 1 or torch.is_autocast_enabled("cpu"):
-        return conv(x)
-    if conv.kernel_size[0] == 3 and 6 <= x.shape[2] <= 4 * min(conv.weight.shape[:2]):  # its transforms then pay
+def convolve(conv: Any, x: Tensor, skip: Tensor | None = None, in_place: bool = False) -> Tensor:
+    """Compute `conv` of `x` and `skip` side by side. At a stride of 1, its padding must keep the size.
+
+    With `in_place`, a prediction may write the result over `x`, which must then have the result's shape.
+    """
+    parts = [x] if skip is None else [x, skip]
+    if x.dim() == 4 or max(conv.stride) > 1:
+        return conv(_joined(parts))
+    if not torch.is_grad_enabled() and sum(part.numel() for part in parts) > SLAB:
+        return conv3d_in_slabs(parts, conv.weight, conv.bias, x if in_place else None)
+    x = _joined(parts)
+    if _repays_winograd(conv.weight, x.shape[2]):
         return winograd_conv3d(x, conv.weight, conv.bias)
     # By this rule PyTorch gives a lone volume to its native convolution, which trains up to nine times slower.
-    if conv.training and len(x) == 1 and x.shape[1:4].numel() <= 20480:
+    if conv.training and len(x) == 1 and x.shape[1:4].numel() <= 20480 and not torch.is_autocast_enabled("cpu"):
         return conv3d_in_halves(x, conv.weight, conv.bias)
     return conv(x)
+
+
+def conv3d_in_slabs(parts: list[Tensor], weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:
+    """The size-keeping convolution of maps side by side, a few slices at a time. `out` may be one of those maps."""
+    batch, _, depth, *plane = parts[0].shape
+    margin, *padding = (size // 2 for size in weight.shape[2:])
+    step = 4 * max(margin, 1, SLAB * depth // (4 * sum(part.numel() for part in parts)))
+
+    def slab(start: int) -> Tensor:
+        low, high = start - margin, min(start + step, depth) + margin
+        x = _joined([part[:, :, max(0, low) : high] for part in parts])
+        if low < 0 or high > depth:
+            x = F.pad(x.movedim(1, -1), [0] * 6 + [max(0, -low), max(0, high - depth)]).movedim(-1, 1)
+        if _repays_winograd(weight, min(step, depth) + 2):
+            return winograd_conv3d(x, weight, bias, is_padded=True)
+        return F.conv3d(x, weight, bias, padding=[0, *padding])
+
+    ready = slab(0)
+    out = ready.new_empty(batch, depth, *plane, len(weight)).movedim(-1, 1) if out is None else out
+    for start in range(0, depth, step):
+        following = slab(start + step) if start + step < depth else ready  # It reads slices that `ready` replaces.
+        out[:, :, start : start + step], ready = ready, following
+    return out
 
 
 def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -49,43 +78,41 @@ def conv3d_in_halves(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return halves.movedim(1, -1).flatten(0, 1)[:depth].unsqueeze(0).movedim(-1, 1)
 
 
-def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, is_padded: bool = False) -> Tensor:
     """Compute the size-keeping convolution as six 2D convolutions for every four slices: half the arithmetic.
 
-    Without gradients it takes a slab at a time, since its temporaries are several times as large as the maps.
+    With `is_padded`, the first and the last slice of `x` are only a margin.
     """
     batch, channels, depth, *plane = x.shape
-    inputs, kernels, outputs = _transforms(depth, x.dtype)
+    depth -= 2 * is_padded
+    inputs, kernels, outputs = _transforms(depth, is_padded, x.dtype)
     kernels = torch.tensordot(kernels, weight.movedim(1, -1), dims=([1], [1])).movedim(-1, 2)
-    slices = x.movedim(1, -1).reshape(batch, depth, -1)
+    parts = (inputs @ x.movedim(1, -1).flatten(2)).view(batch, 6, -1, *plane, channels).unbind(1)
+    products = (  # Product 1 enters every output once, so it carries the bias.
+        F.conv2d(part.flatten(0, 1).movedim(-1, 1), kernel, bias if index == 1 else None, padding="same")
+        for index, (part, kernel) in enumerate(zip(parts, kernels, strict=True))
+    )
+    stacked = torch.stack([product.movedim(1, -1).flatten(1) for product in products], dim=1)
+    return (outputs @ stacked).view(batch, -1, *plane, len(weight))[:, :depth].movedim(-1, 1)
 
-    def slab(start: int, stop: int) -> Tensor:
-        read = slice(max(0, start - 1), stop + 1)
-        matrix = inputs[:, start // 4 : -(-stop // 4), read].flatten(0, 1)[None]
-        parts = (matrix @ slices[:, read]).view(batch, 6, -1, *plane, channels).unbind(1)
-        products = (  # Product 1 enters every output once, so it carries the bias.
-            F.conv2d(part.flatten(0, 1).movedim(-1, 1), kernel, bias if index == 1 else None, padding="same")
-            for index, (part, kernel) in enumerate(zip(parts, kernels, strict=True))
-        )
-        stacked = torch.stack([product.movedim(1, -1).flatten(1) for product in products], dim=1)
-        return (outputs @ stacked).view(batch, -1, *plane, len(weight))[:, : stop - start]
 
-    step = 4 * max(1, SLAB // (4 * slices[:, 0].numel()))
-    if torch.is_grad_enabled() or step >= depth:
-        return slab(0, depth).movedim(-1, 1)
-    result = x.new_empty(batch, depth, *plane, len(weight))
-    for start in range(0, depth, step):
-        result[:, start : start + step] = slab(start, min(start + step, depth))
-    return result.movedim(-1, 1)
+def _repays_winograd(weight: Tensor, depth: int) -> bool:
+    """Tell whether its transforms cost less than they save. bfloat16 is too coarse for the method."""
+    return weight.shape[2] == 3 and 6 <= depth <= 4 * min(weight.shape[:2]) and not torch.is_autocast_enabled("cpu")
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat([part.movedim(1, -1) for part in parts], -1).movedim(-1, 1)
 
 
 @lru_cache(maxsize=64)
 @torch.inference_mode(False)
-def _transforms(depth: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+def _transforms(depth: int, is_padded: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """Build Winograd's three matrices. The inputs' serves all tiles of `depth` slices at once, padding included."""
     tiles = -(-depth // 4)
     inputs = torch.zeros(6, tiles, 4 * tiles + 2, dtype=dtype)
     for tile in range(tiles):
         inputs[:, tile, 4 * tile : 4 * tile + 6] = torch.tensor(INPUTS)
     kernels, outputs = torch.tensor(KERNELS, dtype=dtype) / 24, torch.tensor([OUTPUTS], dtype=dtype)
-    return inputs[..., 1 : depth + 1].contiguous(), kernels, outputs
+    given = slice(depth + 2) if is_padded else slice(1, depth + 1)
+    return inputs[..., given].flatten(0, 1)[None].contiguous(), kernels, outputs
