@@ -130,3 +130,8 @@ def _is_extended(new: Config, old: Config) -> bool:
 
 def _comparable(value: Any) -> Any:
     return json.loads(json.dumps(value, default=id).replace("#", "::"))
+
+
+def with_texts(config: Any, change: Callable[[str], str]) -> Any:
+    """Copy a config with each of its strings changed."""
+    return copied(config, lambda value: change(value) if isinstance(value, str) else value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from ..base.configs import Config, as_text, copied, from_text, has_id, look_up, root_id, updated
+from ..base.configs import Config, as_text, from_text, has_id, look_up, root_id, updated, with_texts
 from ..base.errors import UserError
 from ..base.files import write_text
 from ..base.progress import listing, say
@@ -171,7 +171,7 @@ class Parent:
             Parent.load(self.bundle / stage.name, stage).write(folder / stage.name, shared)
 
     def _value(self, key: str) -> Any:
-        return copied(self.config.get(key), lambda value: from_text(value) if isinstance(value, str) else value)
+        return with_texts(self.config.get(key), from_text)
 
     def _test_hashes(self, dataset: DataSet) -> list[str]:
         """Records of format 1 do not list their test cases, so those are found by splitting the old data again."""
