@@ -12,14 +12,19 @@ from pathlib import Path
 import typer
 
 from phtrans_monai.base.errors import suggest
-from phtrans_monai.base.files import write_json
-from phtrans_monai.datasets.splits import load_split
+from phtrans_monai.base.files import read_json, write_json
 
 RUNS = {  # network, dimensions, minutes
+    "bcv-phtrans-short": ("phtrans", 3, 3),
+    "bcv-phtrans": ("phtrans", 3, 10),
+    "bcv-phtrans-long": ("phtrans", 3, 60),
+    "bcv-unet": ("unet", 3, 10),
+    "sarcoma-phtrans": ("phtrans", 3, 5),
     "hippocampus-phtrans": ("phtrans", 3, 2),
     "hippocampus-phtrans-long": ("phtrans", 3, 20),
     "hippocampus-unet": ("unet", 3, 2),
     "hippocampus-swin_unet": ("swin_unet", 3, 4),
+    "acdc-phtrans": ("phtrans", 3, 2),
     "acdc-phtrans2d": ("phtrans", 2, 20),
     "acdc-swin_unet2d": ("swin_unet", 2, 8),
     "nuclei-biunet": ("biunet", 2, 8),
@@ -43,16 +48,17 @@ def main(run: str, data: Path, output: Path = Path("runs"), minutes: float | Non
     network, dims, budget = RUNS[run]
     minutes = minutes or budget
     folder = output / f"{run}-{minutes:g}min"
-    bundle, masks, scores = folder / "bundle", folder / "masks", folder / "scores"
-    tests = [path for case in load_split(data, 0, test_fraction=TEST_FRACTION).having("test") for path in case.images]
+    bundle, masks, papers = folder / "bundle", folder / "bundle/eval/held_out", folder / "transunet"
     choices = "--network", network, "--dims", dims, "--minutes", minutes, "--test-fraction", TEST_FRACTION
     seconds = {
         "plan": timed("plan", data, "--output", bundle, *choices),
         "train": timed("train", bundle, "--minutes", minutes),
-        "predict": timed("predict", bundle, *tests, "--output", masks),
-        "evaluate": timed("evaluate", masks, data, "--output", scores, "--bundle", bundle),
+        "test": timed("test", bundle),
     }
-    result = {"run": run, "seconds": seconds, "mean": json.loads((scores / "metrics.json").read_bytes())["mean"]}
+    result = {"run": run, "seconds": seconds, "mean": read_json(masks / "metrics.json")["mean"]}
+    if run.startswith("bcv"):  # The papers score 8 of its organs, in their own way.
+        timed("evaluate", masks, data, "--output", papers, "--convention", "transunet")
+        result["transunet"] = read_json(papers / "metrics.json")["mean"]
     write_json(folder / "result.json", result)
     print(json.dumps(result))
 

@@ -46,7 +46,8 @@ class Clock:
     def __call__(self) -> None:
         self.count += 1
         if self.count in (WARM_UP, WARM_UP + self.steps, self.total):
-            torch.get_device_module().synchronize()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             self.times.append(time.perf_counter())
         if self.count == WARM_UP + self.steps:
             self.profiler.start()

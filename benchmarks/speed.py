@@ -1,5 +1,6 @@
 """Time phtrans-monai, nnU-Net and stock MONAI side by side, on Linux. `make bench` runs this; see docs/speed.md."""
 
+import math
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,22 +12,18 @@ from typing import Annotated
 import inputs
 import numpy as np
 import typer
-from measuring import HEADER, OURS, PHTRANS, Cost, agreement, masks_in, print_row, run
+from measuring import HEADER, OURS, PHTRANS, Cost, agreement, print_row, run
 from networks import matrix_rate, operations, print_networks
 
 import phtrans_monai as p
 from phtrans_monai.base.files import read_json
 from phtrans_monai.datasets.convert import write_nnunet
 from phtrans_monai.datasets.layouts import read_dataset
-from phtrans_monai.datasets.phantom import write_phantoms
-from phtrans_monai.images.files import read_image
 from phtrans_monai.images.geometry import Volume
-from phtrans_monai.models.folder import models_folder
-from phtrans_monai.models.record import HISTORY
 
 CONTENDERS = Path(__file__).with_name("contenders")
 QUICK = ("start", "stages", "folder")
-PARTS = (*QUICK, "agreement", "fast", "large", "networks", "ct", "race")
+PARTS = (*QUICK, "ct", "large", "fast", "networks", "race", "race_ct")
 STAGES = {  # each with the contenders that have it, as "script" or "script:job"
     "preprocess": {"nnU-Net": "nnunet", "MONAI": "stock"},
     "restore": {"nnU-Net": "nnunet", "nnU-Net by torch": "nnunet:restore_by_torch", "MONAI": "stock"},
@@ -39,21 +36,17 @@ STAGES = {  # each with the contenders that have it, as "script" or "script:job"
 PREDICTORS = {
     "nnU-Net": ["nnunet"],
     "nnU-Net by torch": ["nnunet", "data", "probabilities"],
-    "nnU-Net restoring by torch": ["nnunet", "probabilities"],
     "MONAI": ["stock"],
+    "MONAI with our network": ["stock", "ours"],
 }
-VARIANTS = {
-    "the same windows in float32": ["--set", "skip_air=False", "--set", "amp=False"],
-    "the same windows": ["--set", "skip_air=False"],
-    "by default": [],
-}
-SHORTCUTS = {"with the air": VARIANTS["the same windows"], "the default": [], OURS: ["--fast"]}
-NNUNET_BATCH = 2  # its planned 6 learns far less in minutes
+VARIANTS = {"by default": [], "in float32": ["--set", "amp=False"], "`--fast`": ["--fast"]}
+CT_MINUTES, CT_SCANS = 10, 2
 
 
 @dataclass
 class Benchmark:
     data: Path
+    bcv: Path
     peer_python: Path
     output: Path
     race_minutes: float
@@ -67,7 +60,7 @@ class Benchmark:
         small, large = self.output / "small", self.output / "large"
         image, labels = (volume.oriented("SAL") for volume in read_dataset(self.hippocampus).cases[0].read())
         inputs.write_case(small, image, labels, self.hippocampus_model, spacing=[0.8] * 3)
-        inputs.write_case(large, *self.abdomen, self.bcv_model)
+        inputs.write_case(large, *self.abdomen, self.paper_model)
         rows = [*((stage, small) for stage in list(STAGES)[:3]), *((stage, large) for stage in STAGES)]
         entries = [
             {
@@ -89,48 +82,33 @@ class Benchmark:
             print_row(f"{stage}, {'Hippocampus' if folder == small else 'CT'}", costs, remark)
 
     def folder(self) -> None:
-        for case in read_dataset(self.hippocampus).having("test"):
-            inputs.write_scan(self.output / "scans" / case.images[0].name, read_image(case.images))
-        self.predictions("41 Hippocampus scans", self.hippocampus_model, self.output / "scans", ["nnU-Net", "MONAI"])
-
-    def agreement(self) -> None:
-        """A model that has learnt something, whose labels are worth comparing."""
-        model = inputs.with_peer_model(self.trained("abdomen", self.ct_data, minutes=1.5))
-        self.predictions("CT, small trained network", model, self.ct_data / "images", ["nnU-Net"], VARIANTS)
+        scans = self.test_scans(self.hippocampus)
+        self.predictions("41 Hippocampus scans", self.hippocampus_model, scans, ["nnU-Net", "MONAI"], self.hippocampus)
 
     def ct(self) -> None:
-        """Each peer takes ten minutes or more for this, so only the fastest that resamples as we do runs."""
-        variants = VARIANTS | {"`--fast`": ["--fast"]}
-        peers = ["nnU-Net restoring by torch"]
-        self.predictions("CT, PHTrans for BCV", self.bcv_model, self.ct_data / "images", peers, variants)
+        """The peers have no coarse stage, so they run the fine one over the whole scan."""
+        peers = ["nnU-Net by torch", "MONAI", "MONAI with our network"]
+        scans = self.test_scans(self.bcv, CT_SCANS)
+        self.predictions(f"{CT_SCANS} BCV scans", self.ct_model, scans, peers, self.bcv, VARIANTS)
 
     def large(self) -> None:
-        model = self.output / "models" / "tiny"
-        model = model if model.exists() else inputs.untrained_bcv(model, self.ct_data, **inputs.TINY)
-        image = self.abdomen[0]
-        inputs.write_scan(
-            self.output / "tenfold" / "ct.nii.gz", Volume(np.tile(image.data, (1, 10, 1, 1)), image.affine)
-        )
-        variants = {"the same windows": ["--set", "skip_air=False", "--set", "overlap=0.2"]}
-        for work, scans in {"CT": self.ct_data / "images", "Ten times that CT": self.output / "tenfold"}.items():
-            self.predictions(f"{work}, tiny network", model, scans, ["nnU-Net by torch", "MONAI"], variants, 0.2)
+        for times in (1, 10):
+            scan = self.output / "repeated" / f"ct{times}.nii.gz"
+            inputs.write_scan(scan, Volume(np.tile(self.abdomen[0].data, (1, times, 1, 1)), self.abdomen[0].affine))
+            cost = run(PHTRANS, "predict", self.ct_model, scan, "-o", self.fresh(OURS), log=self.log)
+            print_row(f"A BCV scan, {times} times as long", {OURS: cost}, f"{cost.gigabytes:.2f} GB" if cost else "–")
 
     def fast(self) -> None:
-        write_phantoms(self.output / "phantoms")
-        models: dict[str, tuple[Path, dict]] = {
-            "ACDC": (self.data / "ACDC", {"minutes": 3, "dims": 2}),
-            "phantoms": (self.output / "phantoms", {"minutes": 1.5, "patch_size": [16, 24, 24], "batch_size": 4}),
-        }
-        for name, (data, settings) in models.items():
-            model, costs, dice = self.trained(name, data, **settings), {}, {}
-            scans = [case.images[0] for case in read_dataset(data).having("test")]
-            for contender, flags in SHORTCUTS.items():
-                masks = self.fresh(f"{name} {contender}")
-                costs[contender] = run(PHTRANS, "predict", model, *scans, "-o", masks, *flags, log=self.log)
-                dice[contender] = [label["dice"] for label in self.scores(masks, data, model)["labels"].values()]
-            means = ", ".join(f"{contender} {np.mean(labels):.4f}" for contender, labels in dice.items())
-            fall = max(np.max(list(dice.values()), axis=0) - dice[OURS])
-            print_row(f"`--fast` on {name}", costs, f"Dice: {means}; largest fall of a label {fall:.4f}")
+        acdc = self.data / "ACDC"
+        for data, model in {self.bcv: self.ct_model, acdc: self.trained("ACDC", acdc, minutes=3, dims=2)}.items():
+            costs, dice = {}, {}
+            for name, flags in {"the default": [], OURS: ["--fast"]}.items():
+                masks = self.fresh(name)
+                costs[name] = run(PHTRANS, "predict", model, self.test_scans(data), "-o", masks, *flags, log=self.log)
+                dice[name] = np.array([label["dice"] for label in self.scores(masks, data)["labels"].values()])
+            default, fast = dice.values()
+            remark = f"Dice {fast.mean():.4f} for {default.mean():.4f}; a label falls by {max(default - fast):.4f}"
+            print_row(f"`--fast` on {model.name}", costs, remark)
 
     def networks(self) -> None:
         print_networks()
@@ -139,16 +117,25 @@ class Benchmark:
         """nnU-Net gets ten times our time, for its steps alone."""
         model, masks = self.fresh("race"), self.fresh("race masks")
         run(PHTRANS, "plan", self.hippocampus, "-o", model, "--minutes", self.race_minutes, log=self.log)
-        costs = {OURS: run(PHTRANS, "train", model, log=self.log)}
+        cost = run(PHTRANS, "train", model, log=self.log)
         run(PHTRANS, "predict", model, self.hippocampus / "imagesTs", "-o", masks, log=self.log)
-        ours = self.scores(masks, self.hippocampus, model)["mean"]["dice"]
+        print_row("Training on Hippocampus", {OURS: cost}, f"Dice {self.mean_dice(masks, self.hippocampus):.4f}")
+        masks = self.train_nnunet("Hippocampus", self.hippocampus, 10 * self.race_minutes)
+        print(f"nnU-Net on Hippocampus: Dice {self.mean_dice(masks, self.hippocampus):.4f}")
+
+    def race_ct(self) -> None:
+        """nnU-Net's side of the ten-minute row of docs/results.md."""
+        masks = self.train_nnunet("BCV", self.bcv, CT_MINUTES)
+        for convention in ("transunet", "standard"):
+            print(f"nnU-Net on BCV, {convention}: {self.scores(masks, self.bcv, '--convention', convention)['mean']}")
+
+    def train_nnunet(self, name: str, data: Path, minutes: float) -> Path:
+        """Return the folder of nnU-Net's masks for the test cases."""
         home, masks = self.fresh("nnU-Net"), self.fresh("nnU-Net masks")
-        write_nnunet(read_dataset(self.hippocampus), raw := home / "raw" / "Dataset001_Hippocampus")
-        folders = {f"nnUNet_{name}": home / name for name in ("raw", "preprocessed", "results")}
-        cost = self.contender("nnunet", "train", raw, masks, 10 * self.race_minutes, NNUNET_BATCH, **folders)
-        theirs = self.scores(masks, self.hippocampus, model)["mean"]["dice"]
-        costs["nnU-Net"] = cost and Cost(600 * self.race_minutes, cost.gigabytes)
-        print_row("Training on Hippocampus", costs, f"test Dice {ours:.4f}; nnU-Net {theirs:.4f}")
+        write_nnunet(read_dataset(data), raw := home / "raw" / f"Dataset001_{name}")
+        folders = {f"nnUNet_{kind}": home / kind for kind in ("raw", "preprocessed", "results")}
+        self.contender("nnunet", "train", raw, masks, minutes, **folders)
+        return masks
 
     def predictions(
         self,
@@ -156,34 +143,44 @@ class Benchmark:
         model: Path,
         scans: Path,
         peers: Sequence[str],
+        truth: Path,
         variants: Mapping[str, Sequence[str]] = {"whole command": []},
-        overlap: float = 0.5,
     ) -> None:
-        masks, costs = {name: self.fresh(name) for name in peers}, {}
+        costs, dice = {}, {}
         for name in peers:
-            script, *options = PREDICTORS[name]
-            costs[name] = self.contender(script, "predict", model / "peer", scans, masks[name], overlap, *options)
+            (script, *options), masks = PREDICTORS[name], self.fresh(name)
+            costs[name] = self.contender(script, "predict", model / "peer", scans, masks, 0.5, *options)
+            dice[name] = self.mean_dice(masks, truth) if costs[name] else math.nan
         for variant, flags in variants.items():
-            ours, peer = self.fresh(OURS), next((name for name in peers if costs[name]), None)
-            cost = run(PHTRANS, "predict", model, scans, "-o", ours, "--set", "keep_largest=[]", *flags, log=self.log)
-            trained = (models_folder(model) / HISTORY).exists()  # initial weights leave most voxels in a tie
-            remark = agreement(masks_in(ours), masks_in(masks[peer])) if trained and peer and cost else "–"
+            cost = run(PHTRANS, "predict", model, scans, "-o", masks := self.fresh(OURS), *flags, log=self.log)
+            scores = {"ours": self.mean_dice(masks, truth)} | dice
+            remark = "Dice: " + ", ".join(f"{name} {score:.3f}" for name, score in scores.items())
             print_row(f"{work}, {variant}", {OURS: cost, **costs}, remark)
 
     def contender(self, script: str, *arguments: object, **variables: object) -> Cost | None:
         python = self.peer_python if script == "nnunet" else sys.executable
         return run(python, CONTENDERS / f"{script}.py", *arguments, log=self.log, **variables)
 
-    def trained(self, name: str, data: Path, minutes: float, dims: int = 3, **settings: object) -> Path:
+    def trained(self, name: str, data: Path, minutes: float, dims: int = 3) -> Path:
         """A planned bundle, which later runs of the benchmark use again."""
         if not (bundle := self.output / "models" / name).exists():
             p.plan(data, bundle, dims=dims, minutes=minutes, device="cpu")
-        p.train(bundle, device="cpu", **settings)
+        p.train(bundle, device="cpu")
         return bundle
 
-    def scores(self, masks: Path, data: Path, model: Path) -> dict:
-        run(PHTRANS, "evaluate", masks, data, "-o", masks / "scores", "--bundle", model, log=self.log)
+    def test_scans(self, data: Path, count: int | None = None) -> Path:
+        """A folder with the first test scans of a data set, as they were downloaded."""
+        (folder := self.fresh("scans")).mkdir(parents=True)
+        for case in read_dataset(data).having("test")[:count]:
+            shutil.copy(case.images[0], folder)
+        return folder
+
+    def scores(self, masks: Path, data: Path, *flags: str) -> dict:
+        run(PHTRANS, "evaluate", masks, data, "-o", masks / "scores", *flags, log=self.log)
         return read_json(masks / "scores" / "metrics.json")
+
+    def mean_dice(self, masks: Path, data: Path) -> float:
+        return self.scores(masks, data)["mean"]["dice"]
 
     def fresh(self, name: str) -> Path:
         shutil.rmtree(folder := self.output / "results" / name, ignore_errors=True)
@@ -202,24 +199,23 @@ class Benchmark:
         return inputs.with_peer_model(self.trained("hippocampus", self.hippocampus, minutes=0.7))
 
     @cached_property
-    def abdomen(self) -> tuple[Volume, Volume]:
-        return inputs.abdomen(self.data / "abdomen")
+    def abdomen(self) -> list[Volume]:
+        """The first of BCV's test scans, and its labels."""
+        return [volume.oriented("SAL") for volume in read_dataset(self.bcv).having("test")[0].read()]
 
     @cached_property
-    def ct_data(self) -> Path:
-        for name, volume in zip(("images", "labels"), self.abdomen, strict=True):
-            if not (path := self.output / "ct" / name / "ct.nii.gz").exists():
-                inputs.write_scan(path, volume)
-        return self.output / "ct"
+    def ct_model(self) -> Path:
+        return inputs.with_peer_model(self.trained("BCV", self.bcv, minutes=CT_MINUTES))
 
     @cached_property
-    def bcv_model(self) -> Path:
-        model = self.output / "models" / "bcv"
-        return model if model.exists() else inputs.untrained_bcv(model, self.ct_data)
+    def paper_model(self) -> Path:
+        model = self.output / "models" / "paper"
+        return model if model.exists() else inputs.untrained_bcv(model, self.bcv)
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="A folder with Task04_Hippocampus, ACDC and abdomen.")],
+    data: Annotated[Path, typer.Argument(help="A folder with Task04_Hippocampus and ACDC.")],
+    bcv: Annotated[Path, typer.Argument(help="The download of BCV.")],
     peer_python: Annotated[Path, typer.Argument(help="The Python of an environment with nnunetv2.")],
     quick: Annotated[bool, typer.Option("--quick", help=f"Only {', '.join(QUICK)}.")] = False,
     only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(PARTS)}. Repeatable.")] = None,
@@ -230,7 +226,7 @@ def main(
     if unknown := set(only or ()) - set(PARTS):
         raise typer.BadParameter(f"There is no part called {', '.join(unknown)}.")
     output.mkdir(parents=True, exist_ok=True)
-    benchmark = Benchmark(data, peer_python.absolute(), output.absolute(), race_minutes)
+    benchmark = Benchmark(data, bcv, peer_python.absolute(), output.absolute(), race_minutes)
     print(HEADER)
     for part in only or (QUICK if quick else PARTS):
         getattr(benchmark, part)()

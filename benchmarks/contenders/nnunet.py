@@ -15,6 +15,17 @@ from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 CPU, THREADS = torch.device("cpu"), torch.get_num_threads()
+FOR_MINUTES: dict[str, tuple[str, dict[str, Any]]] = {  # A trainer, and options that shrink the planned patch.
+    "Hippocampus": ("nnUNetTrainer", {}),
+    "BCV": (
+        "nnUNetTrainerNoMirroring",
+        {
+            "experiment_planner_class_name": "nnUNetPlanner_torchres",
+            "overwrite_target_spacing": (8, 6, 6),
+            "gpu_memory_target_in_gb": 0.3,
+        },
+    ),
+}
 
 
 def managers(plan: dict[str, Any], by_torch: Sequence[str] = ()) -> tuple[Any, Any, dict[str, Any]]:
@@ -123,16 +134,17 @@ def predict(model: str, scans: str, output: str, overlap: str, *by_torch: str) -
     )
 
 
-def train(dataset: str, output: str, minutes: str, batch_size: str) -> None:
+def train(dataset: str, output: str, minutes: str) -> None:
     """Its own plan and network, on all training cases, with its rate's decay fitted to `minutes` of steps alone."""
     from nnunetv2.experiment_planning import plan_and_preprocess_api as api
     from nnunetv2.run.run_training import get_trainer_from_args
 
     api.extract_fingerprints([1], num_processes=THREADS, verbose=False)
-    api.preprocess([1], api.plan_experiments([1]), ["3d_fullres"], [THREADS])
+    name, options = FOR_MINUTES[Path(dataset).name.partition("_")[2]]
+    api.preprocess([1], plans := api.plan_experiments([1], **options), ["3d_fullres"], [THREADS])
     os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112 (on a few cores, workers only compete with the network)
-    trainer = get_trainer_from_args("1", "3d_fullres", "all", device=CPU)
-    trainer.configuration_manager.configuration["batch_size"] = int(batch_size)
+    trainer = get_trainer_from_args("1", "3d_fullres", "all", name, plans, device=CPU)
+    trainer.configuration_manager.configuration["batch_size"] = 2  # a larger batch learns less in minutes
     trainer.on_train_start()
     trainer.network.train()
     torch.set_num_threads(THREADS)
@@ -141,7 +153,7 @@ def train(dataset: str, output: str, minutes: str, batch_size: str) -> None:
         trainer.lr_scheduler.step(progress * trainer.num_epochs)
         trainer.train_step(next(trainer.dataloader_train))
         steps += 1
-    print(f"nnU-Net took {steps} steps.")
+    print(f"nnU-Net took {steps} steps on patches of {trainer.configuration_manager.patch_size}.")
     trainer.set_deep_supervision_enabled(False)
     predictor = nnUNetPredictor(use_mirroring=False, device=CPU, allow_tqdm=False)
     managed = trainer.plans_manager, trainer.configuration_manager

@@ -87,12 +87,21 @@ def window(case: Case) -> Run:
     return torch.inference_mode()(lambda: network(image)[0, :, ::4])
 
 
-def predict(model: str, scans: str, output: str, overlap: str) -> None:
-    predictor(Path(model), Path(scans), Path(output), float(overlap), "cpu")()
+def predict(model: str, scans: str, output: str, overlap: str, *with_our_network: str) -> None:
+    predictor(Path(model), Path(scans), Path(output), float(overlap), "cpu", bool(with_our_network))()
 
 
-def predictor(model: Path, scans: Path, output: Path, overlap: float, device: str) -> Run:
-    plan, network = json.loads((model / "plan.json").read_bytes()), scripted(model).to(device)
+def our_network(bundle: Path) -> torch.nn.Module:
+    """The network on our own layers. Only this contender pays for the import."""
+    from phtrans_monai import Segmenter
+
+    return Segmenter(bundle, device="cpu").network
+
+
+def predictor(model: Path, scans: Path, output: Path, overlap: float, device: str, ours: bool = False) -> Run:
+    plan = json.loads((model / "plan.json").read_bytes())
+    network = our_network(model.parent) if ours else scripted(model).to(device)
+    is_half = device == "cuda" or (ours and bool(torch.cpu.get_capabilities().get("avx512_bf16")))
     before = t.Compose(
         [
             t.LoadImaged("image", ensure_channel_first=True),
@@ -114,7 +123,7 @@ def predictor(model: Path, scans: Path, output: Path, overlap: float, device: st
     def run() -> None:
         for path in sorted(scans.iterdir()):
             sample: Any = before({"image": path})
-            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            with torch.autocast(device, torch.bfloat16, enabled=is_half):
                 logits = inferer(sample["image"][None].to(device), lambda x: network(x.as_subclass(torch.Tensor)))
             after({**sample, "pred": decollate_batch(logits)[0].float()})
 
