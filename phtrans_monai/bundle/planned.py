@@ -30,6 +30,7 @@ WIDE = {  # A wide patch shrinks the scan a good deal, and holds background enou
     "train#dataloader#foreground": 0.7,
     "train#spatial#degrees": [15],
 }
+ANY_WAY_UP = {"mirror_axes": [0, 1, 2], "train#spatial#degrees": [180]}  # Unlike an organ, a lesion has no usual pose.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +160,8 @@ def _model_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
         "pretrained": SWIN_TINY if plan.arguments.get("embed_dim") == SWIN_TINY_WIDTH else None,
         "network_def": {"_target_": plan.architecture.target, **from_data, **plan.arguments},
     }
+    if not plan.architecture.is_foreign:  # AdamW may have to train much more of a foreign network.
+        settings["optimizer#adamw_factor"] = plan.size.adamw
     if plan.network is PDAUNet:
         settings["loss#decay"] = 1  # its heads are all of full size
     if plan.spacing:
@@ -176,12 +179,13 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     assert plan.spacing
     dims = len(plan.patch)
     flat = dims == 2 or max(plan.patch) > ANISOTROPIC * plan.patch[0] or plan.spacing[0] > 2 * plan.spacing[1]
-    return {
+    settings = {
         "mirror_axes": list(range(dims)) if plan.regularised else [],
         "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
         "train#spatial#degrees": [30] if flat else [30 if plan.regularised else 10] * 3,
         "train#spatial#turn_prob": 0.15 if fingerprint.oblique else 0,
-    } | (WIDE if plan.pyramid.block else {})
+    }
+    return settings | WIDE | (ANY_WAY_UP if fingerprint.only_lesions else {}) if plan.pyramid.block else settings
 
 
 def _coarse_settings(plan: Plan, coarse: Plan, facts: Settings, fingerprint: Fingerprint) -> Settings:

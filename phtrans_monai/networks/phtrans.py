@@ -16,21 +16,28 @@ from .blocks.transformer import drop_path_rates, initialise_linear
 
 
 class Stage(nn.Module):
-    """Two conv units plus, if given, Swin blocks. The former read a skip concatenated, the latter read it added."""
+    """Conv units plus, if given, Swin blocks. The former read a skip concatenated, the latter read it added.
 
-    def __init__(
-        self, in_channels: int, channels: int, kernel: list[int], dropout: float, swin: nn.Module | None
-    ) -> None:
+    In a `residual` stage both read it added, and without Swin blocks that sum itself joins the result.
+    """
+
+    def __init__(self, convs: Sequence[ConvUnit], swin: nn.Module | None, residual: bool) -> None:
         super().__init__()
-        self.convs = nn.Sequential(*(ConvUnit(width, channels, kernel, dropout) for width in (in_channels, channels)))
-        self.swin = swin
+        self.convs, self.swin, self.residual = nn.Sequential(*convs), swin, residual
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        if self.residual:
+            x = x if skip is None else x + skip
+            return self.convs(x) + self._attended(x)
         result = self.convs(x if skip is None else torch.cat([x, skip], 1))
         if self.swin is not None:
-            tokens = (x if skip is None else x + skip).movedim(1, -1).contiguous()
-            result = result + self.swin(tokens).movedim(-1, 1)
+            result = result + self._attended(x if skip is None else x + skip)
         return result
+
+    def _attended(self, x: Tensor) -> Tensor:
+        if self.swin is not None:
+            x = self.swin(x.movedim(1, -1).contiguous()).movedim(-1, 1)
+        return x
 
 
 class PHTrans(nn.Module):
@@ -54,6 +61,9 @@ class PHTrans(nn.Module):
         swin: False leaves out the Swin blocks: the paper's ablation, a plain U-Net.
         space_to_depth: The block of voxels that is folded into channels on the way in, and unfolded in the logits.
             With [1, 2, 2], every stage runs on a quarter of the voxels, and the borders stay fine.
+        residual: Add the skips instead of concatenating them, and let the stages without Swin blocks add their input.
+            A short training then learns faster.
+        decoder_convs: The number of conv units in each stage of the decoder.
     """
 
     def __init__(
@@ -75,6 +85,8 @@ class PHTrans(nn.Module):
         input_projection: bool = False,
         swin: bool = True,
         space_to_depth: AxisSizes = 1,
+        residual: bool = False,
+        decoder_convs: int = 2,
     ) -> None:
         super().__init__()
         stages = len(channels)
@@ -89,22 +101,23 @@ class PHTrans(nn.Module):
         shift = [size // 2 for size in windows]
         rates = drop_path_rates(drop_path, [2] * len(heads))
 
-        def stage(i: int, width: int) -> Stage:
+        def stage(i: int, width: int, convs: int, residual: bool) -> Stage:
             blocks, hybrid = None, i - (stages - len(heads))
             if swin and hybrid >= 0:
                 blocks = swin_blocks(channels[i], heads[hybrid], grids[i], windows, shift, mlp_ratio, rates[hybrid])
-            return Stage(width, channels[i], per_axis(kernels[i], spatial_dims), dropout, blocks)
+            kernel, inputs = per_axis(kernels[i], spatial_dims), [width, *[channels[i]] * (convs - 1)]
+            return Stage([ConvUnit(each, channels[i], kernel, dropout) for each in inputs], blocks, residual)
 
         folded = in_channels * math.prod(block)
         entry = Conv["conv", spatial_dims](folded, channels[0], 1) if input_projection else nn.Identity()
         widths = [channels[0] if input_projection else folded, *channels[1:]]
-        finer = range(stages - 1)
+        finer, joined = range(stages - 1), 1 if residual else 2
         self.deep_supervision = deep_supervision
         self.fold = SpaceToDepth(block)
         self.downs = nn.ModuleList([entry, *(ConvDown(channels[i], channels[i + 1], steps[i]) for i in finer)])
-        self.encoder = nn.ModuleList(stage(i, width) for i, width in enumerate(widths))
+        self.encoder = nn.ModuleList(stage(i, width, 2, residual and i > 0) for i, width in enumerate(widths))
         self.ups = nn.ModuleList(ConvUp(channels[i + 1], channels[i], steps[i]) for i in reversed(finer))
-        self.decoder = nn.ModuleList(stage(i, 2 * channels[i]) for i in reversed(finer))
+        self.decoder = nn.ModuleList(stage(i, joined * channels[i], decoder_convs, residual) for i in reversed(finer))
         self.classifiers = Classifiers(spatial_dims, channels, out_channels, deep_supervision, block=block)
         self.apply(initialise_conv).apply(initialise_linear)
 

@@ -35,6 +35,7 @@ class Size:
     batch: int
     levels: int
     rate: float
+    adamw: float = 1
     width: int = 0
     widest: int = 0
     deep: bool = False
@@ -150,7 +151,9 @@ def _u_shaped(pyramid: Pyramid, size: Size, regularised: bool) -> dict[str, Any]
         "mlp_ratio": 4 if size.deep else 2,
         "dropout": 0.1 if regularised else 0.0,
         "drop_path": 0.2 if regularised else 0.0,
-        "deep_supervision": min(3, len(channels) - 2) if size.deep else 0,
+        "residual": not size.deep,
+        "decoder_convs": 2 if size.deep else 1,
+        "deep_supervision": min(3 if size.deep else 2, len(channels) - 2),
         **({"space_to_depth": list(pyramid.block)} if pyramid.block else {}),
     }
 

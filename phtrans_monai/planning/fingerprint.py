@@ -14,7 +14,7 @@ from ..images.files import is_picture, read_grid
 from ..images.geometry import Volume, bounding_box, is_thick, nonzero_box
 from ..images.intensity import Percentiles, channel_is_ct, mixes_units
 from ..transforms.air import TISSUE, labels_in_body
-from .anatomy import Shape, measure_shapes
+from .anatomy import Shape, find_organs, measure_shapes
 from .symmetry import Symmetry, judge_symmetry, measure_leans
 
 AXES = "SAL"  # slices, rows and columns of an axial scan
@@ -78,6 +78,11 @@ class Fingerprint:
     def oblique(self) -> bool:
         """Whether most scans are oblique stacks, whose slices have no fixed up."""
         return self.coarsest_first and bool(np.median([case.tilt for case in self.cases]) > OBLIQUE)
+
+    @property
+    def only_lesions(self) -> bool:
+        """Whether no label is an organ, which every case has in a steady size."""
+        return not find_organs([case.shapes for case in self.cases], voxel=0)
 
     @property
     def symmetry(self) -> Symmetry:

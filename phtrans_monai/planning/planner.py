@@ -21,7 +21,7 @@ from .scale import BLOCK, FOLDED_VOXELS, coarse_stage, is_keyhole, wide_spacing
 from .views import crop_size, tile_spacing
 
 EFFICIENCY = 0.45  # the share of the matrix-product rate that a whole training reaches; a rough figure
-REGULARISED_PASSES = 30  # over the training cases, from which a network starts to learn them by heart
+REGULARISED_PASSES = 20  # over the training cases, from which a network starts to learn them by heart
 REGULARISED_WORK = 100  # in the units of sizes.yaml; a shorter run has too few steps for that
 COARSE_VOXELS = 200_000  # of a coarse stage's patch, at most
 MULTIPLES = (1, 8, 16, 32, 64, 128)  # that a foreign network may ask of the sides of its patch

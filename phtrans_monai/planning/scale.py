@@ -10,10 +10,9 @@ from .grids import coarsened, labelled_extent, median_shape, median_spacing
 
 BLOCK = (1, 2, 2)  # These voxels become channels, so that the network runs on a quarter of the places.
 FOLDED_VOXELS = 2.8  # A folded patch with this many times the voxels takes a little less time.
-CONTEXT = 1.5  # A patch should span this many times the extent of the labels.
-KEYHOLE = 4  # A patch that would have to be this many times as large for that is too narrow.
+WIDE_VIEW = 2.5  # A patch should span this many times the extent of the labels, or else the whole scan.
+KEYHOLE = 1.5  # A patch that would need this many times its voxels for that is too narrow.
 COARSE_VIEW = 1.2  # The coarse stage sees this many times the extent of the labels at once.
-WIDEST_VIEW = 2.5  # No resolution is given up for a view of more than this many times that extent.
 MARGIN = 16.0  # The fine stage works this many mm further from the organs than any training label has reached.
 FARTHEST = 0.2  # A label that reaches beyond the organs by this share of the extent could lie anywhere.
 
@@ -28,17 +27,13 @@ class CoarseStage(NamedTuple):
 
 def is_keyhole(fingerprint: Fingerprint, voxels: int) -> bool:
     """Tell whether a patch of `voxels` at the scans' own spacing would see too little of the labelled region."""
-    spacing = median_spacing(fingerprint)
-    wanted = np.minimum(median_shape(fingerprint, spacing), CONTEXT * labelled_extent(fingerprint) / spacing)
-    return bool(wanted.prod() > KEYHOLE * voxels)
+    return bool(_wide_view(fingerprint) > KEYHOLE * voxels * median_spacing(fingerprint).prod())
 
 
 def wide_spacing(fingerprint: Fingerprint, voxels: int, coarseness: float) -> np.ndarray:
     """Coarsen the spacing until `voxels` hold a wide view, or a voxel is `coarseness` times as thick as the labels."""
-    spacing = median_spacing(fingerprint)
-    view = np.minimum(median_shape(fingerprint, spacing) * spacing, WIDEST_VIEW * labelled_extent(fingerprint))
     side = coarseness * typical_thickness([case.shapes for case in fingerprint.cases])
-    return coarsened(spacing, min(view.prod() / voxels, side**3))
+    return coarsened(median_spacing(fingerprint), min(_wide_view(fingerprint) / voxels, side**3))
 
 
 def coarse_stage(fingerprint: Fingerprint, view: np.ndarray, voxels: int) -> CoarseStage | None:
@@ -56,3 +51,8 @@ def coarse_stage(fingerprint: Fingerprint, view: np.ndarray, voxels: int) -> Coa
     reach = np.max([reach_beyond(organs, case.shapes, case.extent) for case in fingerprint.cases], axis=0).clip(0)
     margin = np.ceil(reach + MARGIN).astype(int).tolist()
     return CoarseStage(spacing, organs, margin) if (reach <= FARTHEST * extent).all() else None
+
+
+def _wide_view(fingerprint: Fingerprint) -> float:
+    """Return the volume in mm³ that a patch should span."""
+    return float(np.minimum(median_shape(fingerprint, np.ones(3)), WIDE_VIEW * labelled_extent(fingerprint)).prod())

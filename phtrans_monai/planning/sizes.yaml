@@ -3,7 +3,9 @@
 #   voxels   of a patch, at most          levels   resolutions, at most
 #   width    of the first stage           widest   stage of PHTrans
 #   arguments  the network's, where they do not follow from the patch
-#   deep     the paper's form: Swin blocks from the third stage on, wide perceptrons, and deep supervision
+#   deep     the paper's form: Swin blocks from the third stage on, wide perceptrons, and two convolutions in
+#            each stage of the decoder. Otherwise the decoder has one, and PHTrans's stages are residual.
+#   adamw    AdamW's rate, as a multiple of Muon's `rate`
 #   coarseness  the largest side of a voxel, over the labels' thickness, where the patch would be a keyhole; see scale.py
 # On a short budget many small steps of a small network win. Rows from a `work` of 1500 on are untuned.
 phtrans:
@@ -11,16 +13,17 @@ phtrans:
   references:
     - Liu et al., PHTrans, MICCAI 2022, arXiv 2203.04568.
   3: &volumes
-    - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.006, coarseness: 0.8}
-    - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.005, coarseness: 0.6}
-    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 16, widest: 192, rate: 0.003, coarseness: 0.5}
+    - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.008, adamw: 4, coarseness: 0.8}
+    - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.008, adamw: 4, coarseness: 0.6}
+    - {work: 400, voxels: 160_000, batch: 1, levels: 4, width: 32, widest: 160, rate: 0.005, adamw: 3, coarseness: 0.5}
+    - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 32, widest: 192, rate: 0.003, adamw: 3, coarseness: 0.5}
     - {work: 10_000, voxels: 700_000, batch: 2, levels: 5, width: 24, widest: 288, rate: 0.002, deep: true}
     - {work: 50_000, voxels: 1_200_000, batch: 2, levels: 6, width: 24, widest: 288, rate: 0.0015, deep: true}
     - {work: 100_000, voxels: 1_800_000, batch: 2, levels: 6, width: 24, widest: 288, rate: 0.001, deep: true}
     - {work: 1_000_000, voxels: 2_800_000, batch: 2, levels: 6, width: 32, widest: 320, rate: 0.001, deep: true}
     - {work: 5_000_000, voxels: 5_500_000, batch: 2, levels: 6, width: 32, widest: 320, rate: 0.001, deep: true}
   2: &slices
-    - {work: 0, voxels: 16_384, batch: 4, levels: 5, width: 16, widest: 128, rate: 0.004}
+    - {work: 0, voxels: 16_384, batch: 4, levels: 5, width: 16, widest: 128, rate: 0.006, adamw: 4}
     - {work: 1_500, voxels: 40_000, batch: 8, levels: 5, width: 24, widest: 192, rate: 0.003}
     - {work: 10_000, voxels: 65_536, batch: 16, levels: 6, width: 24, widest: 288, rate: 0.002, deep: true}
     - {work: 100_000, voxels: 262_144, batch: 12, levels: 6, width: 24, widest: 288, rate: 0.001, deep: true}

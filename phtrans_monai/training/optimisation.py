@@ -13,13 +13,15 @@ from ..networks import output_layers
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al. 2024) for hidden matrices and kernels, and AdamW for the rest.
 
-    Updates are scaled to the size of AdamW's, so one rate serves both. `torch.optim.Muon` takes no kernels, works
+    Updates are scaled to the size of AdamW's, so one rate can serve both. `torch.optim.Muon` takes no kernels, works
     on one matrix at a time, and in bfloat16, which most CPUs only emulate.
 
     Args:
         network: The network whose parameters are trained.
         lr: The learning rate.
         weight_decay: The decoupled decay of the hidden weights. The rest have none.
+        adamw_factor: AdamW's rate, as a multiple of `lr`. In a short run, the output layers and the norms' scales
+            cannot grow large enough at Muon's rate.
         momentum: That of Muon, and AdamW's first β.
         input_shape: The number of channels, then the size of the patch. It finds the output layers of a network that is
             not of this package, which are otherwise taken for hidden ones.
@@ -31,12 +33,16 @@ class Muon(torch.optim.AdamW):
         lr: float,
         *,
         weight_decay: float = 0.05,
+        adamw_factor: float = 1.0,
         momentum: float = 0.9,
         input_shape: Sequence[int] | None = None,
     ) -> None:
         hidden = hidden_weights(network, input_shape)
         rest = [parameter for parameter in network.parameters() if all(parameter is not other for other in hidden)]
-        groups = [{"params": hidden, "weight_decay": weight_decay}, {"params": rest, "weight_decay": 0.0}]
+        groups = [
+            {"params": hidden, "weight_decay": weight_decay},
+            {"params": rest, "weight_decay": 0.0, "lr": adamw_factor * lr},
+        ]
         super().__init__(groups, lr=lr, betas=(momentum, 0.95), fused=True)
         # The gradient scaler must skip the whole step after an overflow. It would leave that to fused AdamW's kernel.
         self._step_supports_amp_scaling = False

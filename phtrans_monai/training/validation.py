@@ -56,8 +56,9 @@ class Validation:
         if trainer.budget.seconds:
             batch, patch = len(trainer.state.output), trainer.state.output[0]["image"].shape[1:]
             shapes = [self.dataset[index]["image"].shape[1:] for index in range(len(self.dataset))]
+            overlap = np.max(getattr(self.validator.inferer, "overlap", 0.5))
             windows = [
-                math.prod(len(window_starts(*pair, 0.5)) for pair in zip(shape, window_size(patch), strict=True))
+                math.prod(len(window_starts(*pair, overlap)) for pair in zip(shape, window_size(patch), strict=True))
                 for shape in shapes
             ]
             costs = np.cumsum([0, *windows]) * all_reduce_max(trainer.step_seconds)[0] / (3 * batch * world_size())
