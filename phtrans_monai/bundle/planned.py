@@ -16,6 +16,7 @@ from ..planning.architectures import SWIN_TINY_WIDTH, find_architecture
 from ..planning.fingerprint import Fingerprint
 from ..planning.grids import target_spacing
 from ..planning.planner import Plan, make_plan
+from ..planning.scale import Trust
 from ..transforms.resample import ANISOTROPIC
 from .movements import describe_movements, restrict_movements
 from .recipes import Settings, combine, read_recipe
@@ -116,9 +117,9 @@ def plan_settings(plan: Plan, facts: Settings, fingerprint: Fingerprint) -> Sett
         facts = _as_regions(facts) | _ratios(facts) | {"crop_size": plan.crop}
     elif facts.get("regions"):
         parts += ["regions"]
-    elif plan.coarse:
+    elif plan.coarse and plan.trust:
         parts += ["coarse_to_fine"]
-        settings |= _coarse_settings(plan, plan.coarse, facts, fingerprint)
+        settings |= _coarse_settings(plan.coarse, plan.trust, facts, fingerprint)
     return restrict_movements(combine(parts, settings | facts), fingerprint)
 
 
@@ -188,16 +189,18 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     return settings | WIDE | (ANY_WAY_UP if fingerprint.only_lesions else {}) if plan.pyramid.block else settings
 
 
-def _coarse_settings(plan: Plan, coarse: Plan, facts: Settings, fingerprint: Fingerprint) -> Settings:
+def _coarse_settings(coarse: Plan, trust: Trust, facts: Settings, fingerprint: Fingerprint) -> Settings:
     """Return the bundle of the coarse stage, and the steps by which the fine one uses it."""
     about = {"name": "Coarse stage", "description": "It finds the organs for the bundle around it."}
     stage: Settings = _model_settings(coarse, fingerprint) | _volume_settings(coarse, fingerprint) | PRESENT_ONLY
     stage |= {"about": stage["about"] | about, "minutes": facts["minutes"], "skip_air": False}
-    classes = [0, *(1 + list(facts["labels"]).index(value) for value in plan.organs)]
-    guide = {"_target_": "phtrans_monai.GuideByStaged", "stage": "@coarse", "classes": classes}
+    outputs = [0, *facts["labels"]]
+    organs, unbroken = ([outputs.index(value) for value in values] for values in (trust.organs, trust.unbroken))
+    guide = {"_target_": "phtrans_monai.GuideByStaged", "stage": "@coarse", "organs": organs, "unbroken": unbroken}
     return {
         "stages": {"coarse": {"parts": ["planned", "short"], **stage}},
-        "preprocessing#transforms#CropToStaged#margin": list(plan.margin),
+        "preprocessing#transforms#CropToStaged#margin": trust.margin,
+        "preprocessing#transforms#CropToStaged#organs": organs,
         "postprocessing#transforms": [guide, *read_template("inference")["postprocessing"]["transforms"]],
     }
 
@@ -221,10 +224,10 @@ def _describe(plan: Plan, settings: Settings, device: torch.device) -> list[str]
         f"{len(settings['labels'])} label(s), batches of {plan.batch}, patches of {format_shape(plan.patch)} "
         f"{f'from crops of {plan.crop} pixels' if plan.crop else scale}."
     ]
-    if "coarse" in settings.get("stages", ()) and plan.coarse and plan.coarse.spacing:
+    if "coarse" in settings.get("stages", ()) and plan.coarse and plan.coarse.spacing and plan.trust:
         lines.append(
             f"The labels outgrow that patch, so a coarse stage at {format_shape(plan.coarse.spacing)} finds them "
-            f"first. The fine stage works within {format_shape(list(plan.margin))} mm of what that finds."
+            f"first. The fine stage works within {format_shape(plan.trust.margin)} mm of what that finds."
         )
     if plan.network is PDAUNet and not plan.crop:
         lines.append("The labels are not one small object in a picture, so the crop and the polar form are left out.")

@@ -34,7 +34,7 @@ def run_script(command: Callable[..., None]) -> None:
 def main(program: typer.Typer = app) -> None:
     # torch and MONAI import a million objects, which the collector would search again and again, and once more at exit.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would list its objects as leaked.
     sys.path.append("")  # A user's own network may lie in the working folder, as under `python -m monai.bundle`.
     try:
         program()

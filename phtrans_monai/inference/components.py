@@ -10,17 +10,18 @@ from ..images.geometry import bounding_box
 
 def keep_largest(labels: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndarray:
     """Return a copy in which each group of label values, taken as one structure, keeps its largest component."""
-    labels = labels.copy(order="K")
+    result = labels.copy(order="K")
+    labelled = result[bounding_box(labels > 0)]
     for group in groups:
-        mask = np.zeros_like(labels, dtype=bool)
+        mask = np.zeros_like(labelled, dtype=bool)
         for value in group:
-            mask |= labels == value
+            mask |= labelled == value
         if mask.any():
             box = bounding_box(mask)
             parts, _ = ndimage.label(mask[box], np.ones([3] * labels.ndim))
             largest = np.bincount(parts[mask[box]]).argmax()
-            labels[box][mask[box] & (parts != largest)] = 0
-    return labels
+            labelled[box][mask[box] & (parts != largest)] = 0
+    return result
 
 
 def solid_regions(labels: np.ndarray, values: Sequence[int], regions: Sequence[Sequence[int]]) -> np.ndarray:

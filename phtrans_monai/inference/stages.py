@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from torch.nn import functional
 
 from ..base.scratch import release_scratch
 from ..images.geometry import IGNORED, Grid, Volume, bounding_box
 from ..transforms.preprocessing import load
-from ..transforms.restore import Prediction
+from ..transforms.restore import Prediction, best_class
 from ..transforms.steps import Sample, Step, as_volume, grid_of
 from .components import keep_largest
 from .postprocessing import frames_of
@@ -21,6 +22,8 @@ from .postprocessing import frames_of
 EarlierStage = Callable[[Volume], Prediction]
 
 SLICES = 16  # The logits are guided this many slices at a time.
+REACH = 2  # This many voxels of an earlier stage count as nearby.
+RULED_OUT = -20.0  # It is the logarithm of a probability that no later stage overcomes.
 
 
 @dataclass
@@ -50,7 +53,7 @@ class CropAroundd(Step):
 
 @dataclass
 class CropToStaged(Step):
-    """Crop a scan to the box around its labels or, without labels, around all that an earlier stage finds.
+    """Crop a scan to the box around its labels or, without labels, around what an earlier stage finds.
 
     If there is nothing, the scan stays whole. The stage is shown the image as it is, so this step comes before
     resampling and normalising.
@@ -58,10 +61,12 @@ class CropToStaged(Step):
     Args:
         stage: A model whose first output is the background.
         margin: Millimetres to add on every side, or on both sides of each axis.
+        organs: The indices of some outputs. If any are given, the box holds only the main piece of each.
     """
 
     stage: EarlierStage
     margin: float | Sequence[float]
+    organs: Sequence[int] = ()
 
     def __call__(self, data: Sample) -> Sample:
         image = self.image(data)
@@ -70,8 +75,9 @@ class CropToStaged(Step):
             found, affine = (labels > 0) & (labels != IGNORED), image.affine
         else:
             logits, affine = prediction = self.stage(image)
-            frames, data = frames_of(logits), {**data, _key(self.stage): prediction}
-            found = (frames[:, 1:].amax(dim=1) > frames[:, 0]).any(dim=0).cpu().numpy()
+            data, classes = {**data, _key(self.stage): prediction}, _best_classes(logits)
+            pieces = [_main_piece(frame == organ) for frame in classes for organ in self.organs]
+            found = np.any(pieces or classes, axis=0)
         corners = list(product(*((side.start - 0.5, side.stop - 0.5) for side in bounding_box(found))))
         moved = apply_affine(np.linalg.solve(image.affine, affine), corners) + 0.5
         margin = np.divide(self.margin, image.grid.spacing)
@@ -99,20 +105,20 @@ class AppendStaged(Step):
 
 @dataclass
 class GuideByStaged(Step):
-    """Lower the logits of some classes wherever an earlier stage, which saw more, finds nothing of them nearby.
+    """Lower the logits of organs wherever an earlier stage, which saw more, finds nothing of them nearby.
 
-    Each gains the logarithm of that stage's highest probability within `reach`. No other class is ever lowered, so a
-    lesion that the stage has missed survives. The logits are changed in place.
+    Each organ, and the background, gains the logarithm of that stage's highest probability within `REACH`. No other
+    class is ever lowered, so a lesion that the stage has missed survives. The logits are changed in place.
 
     Args:
         stage: A model with the same outputs, whose grid has the same axes.
-        classes: The indices of the outputs that it is trusted to find.
-        reach: The distance in that stage's voxels.
+        organs: The indices of the outputs that it is trusted to find.
+        unbroken: Those of them that are always one piece. They are ruled out far from the stage's main piece.
     """
 
     stage: EarlierStage
-    classes: Sequence[int]
-    reach: int = 2
+    organs: Sequence[int]
+    unbroken: Sequence[int] = ()
     keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
@@ -133,14 +139,32 @@ class GuideByStaged(Step):
         return data
 
     def _prior(self, logits: torch.Tensor) -> torch.Tensor:
-        nearby = logits.float().log_softmax(dim=0)[list(self.classes)]
-        for axis in range(3):  # One axis at a time is several times faster than a cube.
-            window = [2 * self.reach + 1 if other == axis else 1 for other in range(3)]
-            padding = [side for size in reversed(window) for side in [size // 2] * 2]
-            nearby = functional.max_pool3d(functional.pad(nearby, padding, value=-torch.inf), window, stride=1)
-        prior = torch.zeros_like(logits, dtype=nearby.dtype)
-        prior[list(self.classes)] = nearby
+        [classes], trusted = _best_classes(logits), [0, *self.organs]
+        nearby = logits.float().log_softmax(dim=0)[trusted].cpu().numpy()
+        for organ in self.unbroken:
+            if (piece := _main_piece(classes == organ)).any():
+                nearby[trusted.index(organ), ~_highest_nearby(piece)] = RULED_OUT
+        prior = torch.zeros_like(logits, dtype=torch.float32)
+        prior[trusted] = torch.from_numpy(_highest_nearby(nearby)).to(prior)
         return prior
+
+
+def _best_classes(logits: torch.Tensor) -> np.ndarray:
+    """Return the best class at each voxel, as (frames, *grid)."""
+    frames = frames_of(logits)
+    return best_class(frames, frames.shape[1])
+
+
+def _main_piece(mask: np.ndarray) -> np.ndarray:
+    """Return the largest piece of a mask. Parts whose surroundings touch count as one, as a thin organ may break."""
+    box, piece = bounding_box(mask), np.zeros_like(mask)
+    pieces, _ = ndimage.label(_highest_nearby(mask[box]))
+    piece[box] = mask[box] & (pieces == np.bincount(pieces[mask[box]], minlength=1).argmax())
+    return piece
+
+
+def _highest_nearby(maps: np.ndarray) -> np.ndarray:
+    return ndimage.maximum_filter(maps, 2 * REACH + 1, axes=(-3, -2, -1))
 
 
 def _key(stage: EarlierStage) -> str:

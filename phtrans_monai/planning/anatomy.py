@@ -19,6 +19,7 @@ class Shape(NamedTuple):
 
     volume: float
     thickness: float  # It is the volume over the surface: a third of a ball's radius, or half of a sheet's depth.
+    pieces: int
     start: np.ndarray  # These two are the corners of the label's largest piece.
     stop: np.ndarray
 
@@ -31,8 +32,9 @@ def measure_shapes(labels: np.ndarray, spacing: np.ndarray) -> dict[int, Shape]:
             mask = np.pad(labels[box] == value, 1)
             faces = sum(np.count_nonzero(np.diff(mask, axis=axis)) / step for axis, step in enumerate(spacing))
             voxels, corner = np.count_nonzero(mask), np.array([side.start - 1 for side in box])
-            start, stop = (_largest_piece(mask, steps) + corner) * spacing
-            shapes[value] = Shape(voxels * spacing.prod(), STAIRCASE * voxels / faces, start, stop)
+            pieces, largest = _find_pieces(mask, steps)
+            start, stop = (largest + corner) * spacing
+            shapes[value] = Shape(voxels * spacing.prod(), STAIRCASE * voxels / faces, pieces, start, stop)
     return shapes
 
 
@@ -60,10 +62,10 @@ def reach_beyond(organs: Sequence[int], shapes: dict[int, Shape], extent: np.nda
     return np.maximum(before, after)
 
 
-def _largest_piece(mask: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Return the two corners of a mask's largest piece, to the nearest block of `steps` voxels."""
+def _find_pieces(mask: np.ndarray, steps: np.ndarray) -> tuple[int, np.ndarray]:
+    """Return the number of a mask's pieces, and the two corners of the largest, in blocks of `steps` voxels."""
     for axis, step in enumerate(steps):
         mask = np.logical_or.reduceat(mask, range(0, mask.shape[axis], step), axis=axis)
-    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
     box = bounding_box(pieces == np.bincount(pieces[mask]).argmax())
-    return np.array([[side.start for side in box], [side.stop for side in box]]) * steps
+    return count, np.array([[side.start for side in box], [side.stop for side in box]]) * steps

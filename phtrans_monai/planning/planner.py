@@ -1,7 +1,7 @@
 """Choosing the largest network that the time budget and the device's memory allow."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ from .cost import StepCost, step_cost
 from .fingerprint import Fingerprint
 from .grids import Pyramid, folded_pyramid, median_shape, pyramid, target_spacing
 from .machine import operations_per_second, room_for_a_step
-from .scale import BLOCK, FOLDED_VOXELS, coarse_stage, is_keyhole, wide_spacing
+from .scale import BLOCK, FOLDED_VOXELS, Trust, coarse_stage, is_keyhole, wide_spacing
 from .views import crop_size, tile_spacing
 
 EFFICIENCY = 0.45  # the share of the matrix-product rate that a whole training reaches; a rough figure
@@ -40,8 +40,7 @@ class Plan:
         batch: The number of patches in a step.
         regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
         coarse: A first stage that sees all the labels at once.
-        organs: The labels that this first stage is trusted to find.
-        margin: The millimetres along each axis that the second stage adds around what the first finds.
+        trust: What the second stage may take from it.
     """
 
     architecture: Architecture
@@ -52,8 +51,7 @@ class Plan:
     batch: int
     regularised: bool = False
     coarse: "Plan | None" = None
-    organs: Sequence[int] = ()
-    margin: Sequence[int] = ()
+    trust: Trust | None = None
 
     @property
     def network(self) -> type[nn.Module]:
@@ -137,7 +135,7 @@ def _wide_plan(fingerprint: Fingerprint, architecture: Architecture, size: Size)
     fine = stage(wide_spacing(fingerprint, voxels, size.coarseness), size, voxels)
     coarse_voxels = min(voxels, COARSE_VOXELS)
     if first := coarse_stage(fingerprint, np.multiply(fine.patch, fine.spacing or 1), coarse_voxels):
-        return replace(fine, coarse=stage(first.spacing, size, coarse_voxels), organs=first.organs, margin=first.margin)
+        return replace(fine, coarse=stage(first.spacing, size, coarse_voxels), trust=first.trust)
     return fine
 
 

@@ -17,12 +17,19 @@ MARGIN = 16.0  # The fine stage works this many mm further from the organs than 
 FARTHEST = 0.2  # A label that reaches beyond the organs by this share of the extent could lie anywhere.
 
 
+class Trust(NamedTuple):
+    """What the training labels let a fine stage take from a coarse one."""
+
+    organs: list[int]  # The coarse stage finds these labels reliably.
+    unbroken: list[int]  # These organs are one piece in every case.
+    margin: list[int]  # All labels lie within this many mm, along each axis, of the organs' largest pieces.
+
+
 class CoarseStage(NamedTuple):
-    """A stage that sees all labels at once: its spacing, the labels it is trusted with, and the mm around those."""
+    """A stage that sees all labels at once."""
 
     spacing: np.ndarray
-    organs: list[int]
-    margin: list[int]
+    trust: Trust
 
 
 def is_keyhole(fingerprint: Fingerprint, voxels: int) -> bool:
@@ -50,7 +57,8 @@ def coarse_stage(fingerprint: Fingerprint, view: np.ndarray, voxels: int) -> Coa
         return None
     reach = np.max([reach_beyond(organs, case.shapes, case.extent) for case in fingerprint.cases], axis=0).clip(0)
     margin = np.ceil(reach + MARGIN).astype(int).tolist()
-    return CoarseStage(spacing, organs, margin) if (reach <= FARTHEST * extent).all() else None
+    unbroken = [organ for organ in organs if all(case.shapes[organ].pieces == 1 for case in fingerprint.cases)]
+    return CoarseStage(spacing, Trust(organs, unbroken, margin)) if (reach <= FARTHEST * extent).all() else None
 
 
 def _wide_view(fingerprint: Fingerprint) -> float:

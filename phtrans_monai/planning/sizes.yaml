@@ -14,7 +14,7 @@ phtrans:
     - Liu et al., PHTrans, MICCAI 2022, arXiv 2203.04568.
   3: &volumes
     - {work: 0, voxels: 50_000, batch: 1, levels: 3, width: 16, widest: 64, rate: 0.008, adamw: 4, coarseness: 0.8}
-    - {work: 60, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.008, adamw: 4, coarseness: 0.6}
+    - {work: 25, voxels: 110_000, batch: 1, levels: 4, width: 16, widest: 96, rate: 0.008, adamw: 4, coarseness: 0.6}
     - {work: 400, voxels: 160_000, batch: 1, levels: 4, width: 32, widest: 160, rate: 0.005, adamw: 3, coarseness: 0.5}
     - {work: 1_500, voxels: 300_000, batch: 2, levels: 5, width: 32, widest: 192, rate: 0.003, adamw: 3, coarseness: 0.5}
     - {work: 10_000, voxels: 700_000, batch: 2, levels: 5, width: 24, widest: 288, rate: 0.002, deep: true}

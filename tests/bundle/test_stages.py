@@ -53,14 +53,24 @@ def test_a_coarse_stage_is_trained_first_and_guides_the_fine_one(planned, balls,
     assert (found == true.get_fdata())[true.get_fdata() > 0].mean() > 0.8
 
 
-def test_a_guide_removes_far_islands_of_an_organ_and_spares_a_lone_lesion(save, tmp_path):
+@pytest.mark.parametrize(("unbroken", "island"), [([1], 0), ([], 1)])
+def test_a_guide_removes_far_islands_of_an_organ_and_spares_a_lone_lesion(save, tmp_path, unbroken, island):
     sample = p.LoadImaged(1, [0, 1, 2])({"image": save(tmp_path / "scan.nii", np.ones((40, 8, 8), np.float32))})
     coarse, fine = torch.full((3, 20, 4, 4), -9.0), torch.zeros(3, 40, 8, 8)
     coarse[0], coarse[1, :3] = 0, 9  # The stage finds the organ at the scan's edge, and no lesion.
-    fine[0], fine[1, :8], fine[1, 20:22], fine[2, 36:38] = 1, 3, 3, 3
+    coarse[1, 12] = 9  # It also has an island of its own.
+    fine[0], fine[1, :8], fine[1, 24:26], fine[2, 36:38] = 1, 3, 3, 3
     affine = np.array([[2, 0, 0, 0.5], [0, 2, 0, 0.5], [0, 0, 2, 0.5], [0, 0, 0, 1]])
-    guided = p.GuideByStaged(lambda _: (coarse, affine), [0, 1])({**sample, "pred": fine})["pred"]
-    assert guided.argmax(0)[:, 4, 4].tolist() == [1] * 8 + [0] * 28 + [2] * 2 + [0] * 2
+    guided = p.GuideByStaged(lambda _: (coarse, affine), [1], unbroken)({**sample, "pred": fine})["pred"]
+    assert guided.argmax(0)[:, 4, 4].tolist() == [1] * 8 + [0] * 16 + [island] * 2 + [0] * 10 + [2] * 2 + [0] * 2
+
+
+def test_the_crop_spans_a_broken_organ_and_leaves_out_its_far_island(save, tmp_path):
+    sample = p.LoadImaged(1, [0, 1])({"image": save(tmp_path / "scan.nii", np.ones((40, 8, 8), np.float32))})
+    logits = torch.zeros(2, 40, 8, 8)
+    logits[0], logits[1, 5:9], logits[1, 12:14], logits[1, 30:33] = 1, 9, 9, 9
+    image = p.CropToStaged(lambda _: (logits, np.eye(4)), margin=2, organs=[1])(sample)["image"]
+    assert (image.shape[1], image.affine[0, 3]) == (13, 3)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +91,7 @@ def test_labels_that_outgrow_the_patch_get_a_coarse_stage(trunks, tmp_path):
     p.train(bundle, epochs=1, steps_per_epoch=25)
     model = p.Segmenter(bundle, fast=True)
     found, true = model(trunks / "images/0.nii"), nibabel.load(trunks / "labels/0.nii").get_fdata()
-    assert model.postprocessing.transforms[0].classes == [0, 1, 2]
+    assert model.postprocessing.transforms[0].unbroken == [1, 2]
     assert ((found > 0) & (true > 0)).sum() / ((found > 0) | (true > 0)).sum() > 0.8 and found[0].any()
 
 

@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 def measured(shape, spacing, label_mm3=1e4, cases=18):
     shape, spacing = np.array(shape), np.array(spacing, float)
     case = CaseFingerprint(shape, spacing, shape * spacing / 2, {1: label_mm3}, np.zeros(1), [], np.zeros((1, 1)))
-    case.shapes[1] = Shape(label_mm3, 4, np.zeros(3), case.extent)
+    case.shapes[1] = Shape(label_mm3, 4, 1, np.zeros(3), case.extent)
     return Fingerprint([case] * cases, is_ct=[False])
 
 

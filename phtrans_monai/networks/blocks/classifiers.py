@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from ...base.errors import UserError
+from .cpu import convolve_cells, is_eager
 from .grids import crop, from_cells
 
 
@@ -42,7 +44,10 @@ class Classifiers(nn.Module):
         logits: list[Tensor] = []
         for level, classifier in enumerate(self.levels):
             if level == 0 or self.training:
-                logits.append(classifier(maps[level]))
+                if not torch.jit.is_scripting() and maps[level].is_cpu and is_eager():
+                    logits.append(convolve_cells(classifier, maps[level]))
+                else:
+                    logits.append(classifier(maps[level]))
         if self.block_voxels > 1:
             cells = logits[0].movedim(1, -1).unflatten(-1, [self.block_voxels, -1])
             logits[0] = from_cells(cells, self.block).movedim(-1, 1)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from monai.networks.layers import Conv, Dropout
 from torch import Tensor, nn
 
-from .cpu import convolve, is_eager
+from .cpu import convolve, convolve_cells, is_eager
 from .grids import pad_to_multiple, to_cells
 from .norm import InstanceNorm
 
@@ -65,7 +65,10 @@ class ConvDown(nn.Module):
         self.norm = InstanceNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(pad_to_multiple(x, self.stride, 2)))
+        x = pad_to_multiple(x, self.stride, 2)
+        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
+            return self.norm(convolve_cells(self.conv, x))
+        return self.norm(self.conv(x))
 
 
 class ConvUp(nn.Module):
@@ -77,6 +80,8 @@ class ConvUp(nn.Module):
         self.norm = InstanceNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
+            return self.norm(convolve_cells(self.conv, x))
         return self.norm(self.conv(x))
 
 

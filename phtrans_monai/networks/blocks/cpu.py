@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .grids import from_cells, to_cells
+
 # Winograd's F(4, 3) at the points 0, ±1, ±2 and ∞ (Lavin and Gray, CVPR 2016): 4 outputs from 6 products, not 12.
 INPUTS = [
     [4, 0, -5, 0, 1, 0],
@@ -43,6 +45,21 @@ def convolve(conv: Any, x: Tensor, skip: Tensor | None = None, in_place: bool = 
     if conv.training and len(x) == 1 and x.shape[1:4].numel() <= 20480 and not torch.is_autocast_enabled("cpu"):
         return conv3d_in_halves(x, conv.weight, conv.bias)
     return conv(x)
+
+
+def convolve_cells(conv: Any, x: Tensor) -> Tensor:
+    """Compute `conv(x)`, plain or transposed. If its kernel is its stride, that is one matrix product.
+
+    For a small volume in float32, PyTorch's own way is slow and leaves the channels-last layout.
+    """
+    if x.dim() == 4 or conv.kernel_size != conv.stride or torch.is_autocast_enabled("cpu"):
+        return conv(x)
+    tokens, matrix, stride = x.movedim(1, -1), conv.weight.movedim(1, -1).flatten(1), list(conv.stride)
+    if conv.transposed:
+        result = from_cells((tokens @ matrix).unflatten(-1, [-1, conv.out_channels]), stride)
+    else:
+        result = to_cells(tokens, stride).flatten(-2) @ matrix.T
+    return (result if conv.bias is None else result + conv.bias).movedim(-1, 1)
 
 
 def conv3d_in_slabs(parts: list[Tensor], weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:

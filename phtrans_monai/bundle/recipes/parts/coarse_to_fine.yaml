@@ -8,5 +8,5 @@ added:
     share: 0.25
     device: "@device"
     amp: "@amp"
-preprocessing#transforms#CropAird: {_target_: phtrans_monai.CropToStaged, stage: "@coarse", margin: null}
+preprocessing#transforms#CropAird: {_target_: phtrans_monai.CropToStaged, stage: "@coarse", margin: null, organs: []}
 train run: [$@coarse.train(), $@train#trainer.run()]
