@@ -22,7 +22,7 @@ pdau_net = partial(PDAUNet, channels=[4, 8, 8])
 NETWORKS = {"phtrans": phtrans, "swin_unet": swin_unet, "biunet": biunet, "axial": axial, "pdau_net": pdau_net}
 NETWORKS["unet"] = partial(UNet, channels=[4, 8, 8], strides=[2, 2], kernels=[3, 1, 3])
 VARIANTS = {
-    "folded": partial(phtrans, space_to_depth=2),
+    "folded": partial(phtrans, space_to_depth=2, residual=True, decoder_convs=1),
     "folded_residual": partial(NETWORKS["unet"], space_to_depth=2, residual_blocks=[1, 2, 1], decoder_convs=1),
     "no_swin": partial(phtrans, swin=False, input_projection=True),
     "bilinear": partial(swin_unet, upsample="bilinear", skips=0),

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from phtrans_monai.networks import PHTrans
 from phtrans_monai.networks.blocks import conv, norm
-from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, conv3d_in_slabs, winograd_conv3d
+from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, conv3d_in_slabs, convolve_cells, winograd_conv3d
 from phtrans_monai.networks.blocks.norm import instance_norm
 
 
@@ -40,6 +40,13 @@ def test_slabs_are_the_convolution_of_the_joined_maps(depth, slab, thickness, in
     result = conv3d_in_slabs([x, skip], weight, bias, x if in_place else None)
     torch.testing.assert_close(result, expected)
     assert (result is x) == in_place
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Conv3d, torch.nn.ConvTranspose3d])
+@pytest.mark.parametrize("stride", [1, 2, (1, 3, 2)])
+def test_a_product_over_cells_is_the_convolution(layer, stride):
+    plain = layer(3, 5, stride, stride).double()
+    assert_same_with_gradients(lambda x: convolve_cells(plain, x), plain, (2, 3, 4, 6, 2))
 
 
 @pytest.mark.parametrize("depth", [1, 4, 7])

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phtrans_monai.base.errors import UserError
+from phtrans_monai.bundle.planned import plan_settings
 from phtrans_monai.datasets.layouts import read_dataset
 from phtrans_monai.planning import machine, planner
 from phtrans_monai.planning.anatomy import Shape
@@ -70,6 +71,24 @@ def test_more_time_or_memory_gives_a_larger_network(monkeypatch):
         return places(planner.make_plan(BCV, "phtrans", 3, minutes, CPU))
 
     assert voxels(1, 80) < voxels(10, 80) < voxels(1e3, 8) < voxels(1e3, 80)
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing", "is_folded"), [([36, 50, 36], [1, 1, 1], False), ([10, 216, 256], [10, 1.5, 1.5], True)]
+)
+def test_a_patch_is_folded_only_if_it_would_miss_much_of_the_scan(shape, spacing, is_folded):
+    architecture = find_architecture("phtrans")
+    plan = planner.plan_of_size(measured(shape, spacing), architecture, 3, architecture.sizes_in(3)[0])
+    assert bool(plan.pyramid.block) == is_folded
+
+
+@pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [15]), ([1e3, 1e6], [0, 1, 2], [180])])
+def test_lesions_are_flipped_and_turned_and_organs_are_not(volumes, axes, degrees):
+    cases = [case for volume in volumes for case in measured([80, 256, 256], [3, 1, 1], volume).cases]
+    architecture, prints = find_architecture("phtrans"), Fingerprint(cases, is_ct=[False])
+    plan = planner.plan_of_size(prints, architecture, 3, architecture.sizes_in(3)[0])
+    settings = plan_settings(plan, {"labels": {1: "label 1"}, "minutes": 1}, prints)
+    assert (settings["mirror_axes"], settings["train#spatial#degrees"]) == (axes, degrees)
 
 
 def test_regularisation_follows_the_passes_over_the_data(monkeypatch):

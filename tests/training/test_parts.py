@@ -56,7 +56,7 @@ def test_muon_agrees_with_torchs_muon_and_adamw():
     theirs.load_state_dict(ours.state_dict())
     rest = [*theirs[0].parameters(), theirs[2].bias]
     muon = torch.optim.Muon([theirs[2].weight], 0.01, 0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    optimisers = p.Muon(ours, 0.01), muon, torch.optim.AdamW(rest, 0.01, (0.9, 0.95), weight_decay=0)
+    optimisers = p.Muon(ours, 0.01, adamw_factor=3), muon, torch.optim.AdamW(rest, 0.03, (0.9, 0.95), weight_decay=0)
     for _ in range(3):
         for pair in zip(ours.parameters(), theirs.parameters(), strict=True):
             pair[0].grad = torch.randn_like(pair[0])
