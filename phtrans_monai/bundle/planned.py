@@ -29,9 +29,15 @@ PRESENT_ONLY = {"loss#loss#present_only": True}
 WIDE = {  # A wide patch shrinks the scan a good deal, and holds background enough wherever it lies.
     "preprocessing#transforms#Resampled#antialias": True,
     "train#dataloader#foreground": 0.7,
-    "train#spatial#degrees": [15],
 }
-ANY_WAY_UP = {"mirror_axes": [0, 1, 2], "train#spatial#degrees": [180]}  # Unlike an organ, a lesion has no usual pose.
+DEFORMED = {
+    "train#spatial#rotate_prob": 0.9,
+    "train#spatial#scale": [0.75, 1.25],
+    "train#spatial#scale_prob": 0.9,
+    "train#spatial#stretch": 0.15,
+    "train#spatial#elastic": 0.08,
+    "optimizer#weight_decay": 0.15,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,13 +186,19 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     assert plan.spacing
     dims = len(plan.patch)
     flat = dims == 2 or max(plan.patch) > ANISOTROPIC * plan.patch[0] or plan.spacing[0] > 2 * plan.spacing[1]
+    is_wide = bool(plan.pyramid.block)
+    any_way_up = is_wide and fingerprint.only_lesions  # Unlike an organ, a lesion has no usual pose.
+    tilt = 30 if plan.regularised else 15 if plan.deformed else 10
+    degrees = [180 if any_way_up else 30 if flat else tilt]
+    if not flat and (plan.deformed or not is_wide):  # Tilting a wide patch takes time that a brief run lacks.
+        degrees += [tilt, tilt]
     settings = {
-        "mirror_axes": list(range(dims)) if plan.regularised else [],
+        "mirror_axes": list(range(dims)) if plan.regularised or any_way_up else [],
         "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
-        "train#spatial#degrees": [30] if flat else [30 if plan.regularised else 10] * 3,
+        "train#spatial#degrees": degrees,
         "train#spatial#turn_prob": 0.15 if fingerprint.oblique else 0,
     }
-    return settings | WIDE | (ANY_WAY_UP if fingerprint.only_lesions else {}) if plan.pyramid.block else settings
+    return settings | (WIDE if is_wide else {}) | (DEFORMED if plan.deformed else {})
 
 
 def _coarse_settings(coarse: Plan, trust: Trust, facts: Settings, fingerprint: Fingerprint) -> Settings:

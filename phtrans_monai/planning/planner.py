@@ -23,6 +23,8 @@ from .views import crop_size, tile_spacing
 EFFICIENCY = 0.45  # the share of the matrix-product rate that a whole training reaches; a rough figure
 REGULARISED_PASSES = 20  # over the training cases, from which a network starts to learn them by heart
 REGULARISED_WORK = 100  # in the units of sizes.yaml; a shorter run has too few steps for that
+DEFORMED_PATCHES = 30  # of each volume, from which it must be deformed, or a network would learn its shapes by heart
+DEFORMED_WORK = 25  # a shorter run is over before that
 COARSE_VOXELS = 200_000  # of a coarse stage's patch, at most
 MULTIPLES = (1, 8, 16, 32, 64, 128)  # that a foreign network may ask of the sides of its patch
 
@@ -39,6 +41,7 @@ class Plan:
         crop: The side in pixels of a square around the object, which a first stage finds.
         batch: The number of patches in a step.
         regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
+        deformed: Whether it sees each volume so often that its patches are stretched and bent.
         coarse: A first stage that sees all the labels at once.
         trust: What the second stage may take from it.
     """
@@ -50,6 +53,7 @@ class Plan:
     crop: int | None
     batch: int
     regularised: bool = False
+    deformed: bool = False
     coarse: "Plan | None" = None
     trust: Trust | None = None
 
@@ -97,11 +101,11 @@ def make_plan(fingerprint: Fingerprint, network: str, dims: int, minutes: float,
     for size in reversed(larger):
         plan = plan_of_size(fingerprint, architecture, dims, size)
         if (cost := _cost(plan, fingerprint, device)).memory <= room_for_a_step(device):
-            return replace(plan, regularised=_overfits(plan, fingerprint, work, cost))
+            return _guarded_against_overfitting(plan, fingerprint, work, cost)
     plan = plan_of_size(fingerprint, architecture, dims, smallest)
-    if work < REGULARISED_WORK:  # nothing is left to decide, so the trace is spared
+    if work < DEFORMED_WORK:  # nothing is left to decide, so the trace is spared
         return plan
-    return replace(plan, regularised=_overfits(plan, fingerprint, work, _cost(plan, fingerprint, device)))
+    return _guarded_against_overfitting(plan, fingerprint, work, _cost(plan, fingerprint, device))
 
 
 def plan_of_size(fingerprint: Fingerprint, architecture: Architecture, dims: int, size: Size) -> Plan:
@@ -171,11 +175,18 @@ def _cost(plan: Plan, fingerprint: Fingerprint, device: torch.device) -> StepCos
     return step_cost(plan.build(channels, classes), batch_shape, classes, on_card=device.type == "cuda")
 
 
-def _overfits(plan: Plan, fingerprint: Fingerprint, work: float, cost: StepCost) -> bool:
-    """Tell whether the run passes over the training cases often enough to need regularising."""
-    steps = EFFICIENCY * work * 1e12 / max(cost.operations, 1)
-    passes = steps * plan.batch / _patches_in_a_pass(plan, fingerprint)
-    return work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
+def _guarded_against_overfitting(plan: Plan, fingerprint: Fingerprint, work: float, cost: StepCost) -> Plan:
+    """Decide from how often the run will see each case whether to deform and to regularise."""
+    patches = plan.batch * EFFICIENCY * work * 1e12 / max(cost.operations, 1)
+    passes = patches / _patches_in_a_pass(plan, fingerprint)
+    is_repetitive = len(plan.patch) == 3 and patches >= DEFORMED_PATCHES * len(fingerprint.cases)
+    deformed = is_repetitive and not plan.size.deep
+    return replace(
+        plan,
+        regularised=work >= REGULARISED_WORK and passes >= REGULARISED_PASSES,
+        deformed=deformed,
+        coarse=plan.coarse and replace(plan.coarse, deformed=deformed),
+    )
 
 
 def _patches_in_a_pass(plan: Plan, fingerprint: Fingerprint) -> float:

@@ -1,9 +1,10 @@
-"""Rotation, scaling, shifting and mirroring of a batch, as one sampling on the device that holds it."""
+"""Rotation, scaling, bending, shifting and mirroring of a batch, as one sampling on the device that holds it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .augment_batch import BatchTransform, change_rows, upload
+
+KNOTS = 5  # An elastic deformation is drawn at this many points along each axis of the patch.
 
 
 @dataclass
@@ -32,6 +35,8 @@ class RandSpatiald(BatchTransform):
         turn_prob: The chance of a random number of quarter-turns in the plane of the last two axes.
         mirror_axes: The axes of the patch, each of which is mirrored in half of the samples.
         shift: The largest displacement, as a share of the patch.
+        stretch: A sample that is scaled is also stretched along each axis, by up to this share.
+        elastic: It is also bent, by up to this share of the patch.
         keys: The entries of the dictionary that move together.
     """
 
@@ -43,6 +48,8 @@ class RandSpatiald(BatchTransform):
     turn_prob: float = 0.0
     mirror_axes: Sequence[int] = ()
     shift: float = 0.0
+    stretch: float = 0.0
+    elastic: float = 0.0
     keys: str | Sequence[str] = field(default=("image", "label"), kw_only=True)
 
     @property
@@ -54,7 +61,7 @@ class RandSpatiald(BatchTransform):
         angles = np.linspace(0, largest, 16)[:, None]
         across = np.array([np.delete(patch, axis).max() for axis in range(moving)])
         reach = (patch * np.cos(angles) + across * np.sin(angles)).max(axis=0) * max(1.0, *self.scale)
-        reach += 2 * self.shift * patch
+        reach = reach * (1 + self.stretch) + 2 * (self.shift + self.elastic) * patch
         return [*self.patch_size[:-moving], *(patch + 2 * np.ceil((reach - patch) / 2)).astype(int).tolist()]
 
     @property
@@ -63,7 +70,7 @@ class RandSpatiald(BatchTransform):
 
     def apply(self, batches: list[Tensor], generators: Sequence[Generator]) -> list[Tensor]:
         angles, scales, shifts, mirrored = map(np.array, zip(*map(self._draw, generators), strict=True))
-        patches = self._move(batches, angles, scales, shifts)
+        patches = self._move(batches, angles, scales, shifts, generators)
         for axis, chosen in zip(self.mirror_axes, mirrored.T, strict=True):
             patches = [change_rows(patch, chosen, partial(torch.flip, dims=[axis + 2])) for patch in patches]
         return patches
@@ -79,17 +86,35 @@ class RandSpatiald(BatchTransform):
         shift = generator.uniform(-self.shift, self.shift, self._moving_axes) * self.patch_size[-self._moving_axes :]
         return angles, scale, shift.round().astype(int), generator.random(len(self.mirror_axes)) < 0.5
 
-    def _move(self, batches: list[Tensor], angles: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> list[Tensor]:
+    def _draw_deformation(self, generator: Generator, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Draw one sample's factor on each moving axis, and how far its knots move along each, in voxels."""
+        moving, is_scaled = self._moving_axes, scale != 1
+        factors = scale * (1 + is_scaled * self.stretch * generator.uniform(-1, 1, moving))
+        reach = is_scaled * self.elastic * np.array(self.patch_size[-moving:])
+        return factors, np.moveaxis(generator.uniform(-reach, reach, [KNOTS] * moving + [moving]), -1, 0)
+
+    def _move(
+        self,
+        batches: list[Tensor],
+        angles: np.ndarray,
+        scales: np.ndarray,
+        shifts: np.ndarray,
+        generators: Sequence[Generator],
+    ) -> list[Tensor]:
         """Interpolate the samples that are turned or scaled, and only crop the others."""
         moved, moving = angles.any(axis=1) | (scales != 1), self._moving_axes
         if not moved.any():
             return [crop(batch, shifts, self.patch_size) for batch in batches]
+        factors, bends = scales[moved, None], None
+        if self.stretch or self.elastic:
+            draws = map(self._draw_deformation, compress(generators, moved), scales[moved])
+            factors, bends = map(np.array, zip(*draws, strict=True))
         rotations = Rotation.from_euler("xyz", angles[moved], degrees=True).as_matrix()[:, -moving:, -moving:]
-        matrices = rotations * scales[moved, None, None]
+        movement = rotations * factors[:, None], shifts[moved], self.patch_size, bends
         if moved.all():
-            return warp(batches, matrices, shifts, self.patch_size)
+            return warp(batches, *movement)
         rows = upload(np.flatnonzero(moved), batches[0])
-        warped = warp([batch.index_select(0, rows) for batch in batches], matrices, shifts[moved], self.patch_size)
+        warped = warp([batch.index_select(0, rows) for batch in batches], *movement)
         cropped = [crop(batch, shifts, self.patch_size) for batch in batches]
         return [patches.index_copy(0, rows, part) for patches, part in zip(cropped, warped, strict=True)]
 
@@ -108,13 +133,24 @@ def crop(batch: Tensor, shifts: np.ndarray, size: Sequence[int]) -> Tensor:
     return batch[samples, :, *starts]
 
 
-def warp(batches: Sequence[Tensor], matrices: np.ndarray, shifts: np.ndarray, size: Sequence[int]) -> list[Tensor]:
+def warp(
+    batches: Sequence[Tensor],
+    matrices: np.ndarray,
+    shifts: np.ndarray,
+    size: Sequence[int],
+    bends: np.ndarray | None = None,
+) -> list[Tensor]:
     """Sample each of (batch, channels, *source) at centre + shift + matrix @ offset, with zeros outside the source.
 
-    The matrices and shifts, one for each sample, act on as many of the last axes as they have rows.
+    The matrices and shifts, one for each sample, act on as many of the last axes as they have rows. `bends`, of shape
+    (batch, axes, *knots), are further displacements, which are interpolated linearly over the patch.
     """
     count, moving = shifts.shape
     places = _source_places(matrices, shifts, size[-moving:], batches[0])
+    if bends is not None:
+        mode = "trilinear" if moving == 3 else "bilinear"
+        moves = functional.interpolate(upload(bends, batches[0]), list(size[-moving:]), mode=mode, align_corners=True)
+        places = [place + move for place, move in zip(places, moves.unbind(1), strict=True)]
     results = []
     for batch in batches:
         planes = batch.reshape(count, -1, *batch.shape[-moving:])

@@ -12,7 +12,7 @@ from phtrans_monai.training.augmentation import Augmentation
 def every_transform(patch, degrees):
     kinds = p.RandBlurd, p.RandBrightnessd, p.RandContrastd, p.RandLowResolutiond, p.RandGammad, p.RandInvertedGammad
     return [
-        p.RandSpatiald(patch, degrees, 0.4, [0.7, 1.4], 0.2, mirror_axes=range(len(patch)), shift=0.1),
+        p.RandSpatiald(patch, degrees, 0.4, [0.7, 1.4], 0.2, mirror_axes=range(len(patch)), shift=0.1, elastic=0.05),
         p.RandColourd(0.5, 20, [0.7, 1.3]),
         p.RandShadingd(0.5, [0.7, 1.3], 0.2),
         *(kind(0.5, [0.6, 1]) for kind in kinds),

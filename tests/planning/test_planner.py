@@ -82,7 +82,7 @@ def test_a_patch_is_folded_only_if_it_would_miss_much_of_the_scan(shape, spacing
     assert bool(plan.pyramid.block) == is_folded
 
 
-@pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [15]), ([1e3, 1e6], [0, 1, 2], [180])])
+@pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [30]), ([1e3, 1e6], [0, 1, 2], [180])])
 def test_lesions_are_flipped_and_turned_and_organs_are_not(volumes, axes, degrees):
     cases = [case for volume in volumes for case in measured([80, 256, 256], [3, 1, 1], volume).cases]
     architecture, prints = find_architecture("phtrans"), Fingerprint(cases, is_ct=[False])
@@ -98,6 +98,7 @@ def test_regularisation_follows_the_passes_over_the_data(monkeypatch):
     )
     assert few.size == many.size
     assert (few.arguments["dropout"], many.arguments["dropout"]) == (0.1, 0)
+    assert (few.deformed, many.deformed) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,15 @@ def test_warping_agrees_with_scipy(in_plane):
     assert (new_label[0].numpy() == expected).mean() > 0.999
 
 
+def test_bending_agrees_with_scipy():
+    image, bends = torch.randn(1, 1, 14, 16, 18), np.random.default_rng(0).uniform(-2, 2, (1, 3, 5, 5, 5))
+    size = np.array([8, 10, 12])
+    moves = [ndimage.zoom(knots, size / 5, order=1, mode="nearest") for knots in bends[0]]
+    expected = ndimage.map_coordinates(image[0, 0], np.indices(size) + 3 + np.array(moves), order=1)
+    [bent] = warp([image], np.eye(3)[None], np.zeros((1, 3)), size.tolist(), bends)
+    np.testing.assert_allclose(bent[0, 0], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(("patch", "degrees"), [([16, 20], [180]), ([4, 16, 20], [30]), ([12, 16, 20], [10] * 3)])
 def test_image_and_label_move_together(patch, degrees):
     move = p.RandSpatiald(patch, degrees, 0.5, [0.7, 1.4], 0.5, turn_prob=0.3, mirror_axes=range(len(patch)))
@@ -48,8 +57,9 @@ def test_image_and_label_move_together(patch, degrees):
     assert len(batch["label"].unique(dim=0)) > 8
 
 
-def test_a_turned_patch_stays_inside_its_source():
-    move = p.RandSpatiald([16, 24], [180], 1, [1.39, 1.4], 1)
+@pytest.mark.parametrize("deformation", [{}, {"stretch": 0.2, "elastic": 0.1}])
+def test_a_turned_patch_stays_inside_its_source(deformation):
+    move = p.RandSpatiald([16, 24], [180], 1, [1.39, 1.4], 1, **deformation)
     ones = torch.ones(50, 1, *move.source_size)
     assert move({"image": ones, "label": ones.byte()})["image"].min() > 0.99
 
@@ -93,7 +103,9 @@ def test_each_sample_is_cropped_at_its_own_shift():
 @pytest.mark.parametrize(
     "transform",
     [
-        p.RandSpatiald([8, 6], [30], 0.5, [0.7, 1.4], 0.3, 0.2, [0, 1], 0.2, keys=["scan", "mask"]),
+        p.RandSpatiald(
+            [8, 6], [30], 0.5, [0.7, 1.4], 0.3, 0.2, [0, 1], 0.2, stretch=0.1, elastic=0.1, keys=["scan", "mask"]
+        ),
         p.RandColourd(0.5, 20, [0.7, 1.3], keys="scan"),
         p.RandShadingd(0.5, [0.7, 1.3], 0.2, keys="scan"),
         Compose([p.RandBrightnessd(0.5, [0.5, 2], keys="scan")] * 2),  # the second must not depend on the others' first
