@@ -1,5 +1,5 @@
-PYTHON ?= python3
-HOST_PYTHON ?= python3.11
+PYTHON ?= python3.14
+HOST_PYTHON ?= PYENV_VERSION=3.11 python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEER := runs/nnunet
@@ -42,7 +42,9 @@ hosts: $(INSTALLED)
 	$(HOST_PYTHON) -m venv $(HOST)
 	HOST_ENVIRONMENT=$(HOST) $(BIN)/pytest tests/hosts/monai_label.py
 	$(HOST_PYTHON) -m venv $(HOST)-deploy
-	$(HOST)-deploy/bin/pip install --quiet --ignore-requires-python --editable . pytest hypothesis monai-deploy-app-sdk==4.0.0
+	$(BIN)/uv pip install --quiet --python $(HOST)-deploy/bin/python --requirements pyproject.toml \
+		pytest hypothesis monai-deploy-app-sdk==4.0.0
+	$(HOST)-deploy/bin/pip install --quiet --no-deps --ignore-requires-python --editable .
 	ulimit -s 32768 && $(HOST)-deploy/bin/pytest tests/hosts/monai_deploy.py
 
 # The simulated card cannot load beside a CUDA build of torch, which is all that pip offers for Linux.

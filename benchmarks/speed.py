@@ -215,7 +215,7 @@ class Benchmark:
 
 def main(
     data: Annotated[Path, typer.Argument(help="A folder with Task04_Hippocampus and ACDC.")],
-    bcv: Annotated[Path, typer.Argument(help="The download of BCV.")],
+    bcv: Annotated[Path, typer.Argument(help="The download of BCV.", exists=True)],
     peer_python: Annotated[Path, typer.Argument(help="The Python of an environment with nnunetv2.")],
     quick: Annotated[bool, typer.Option("--quick", help=f"Only {', '.join(QUICK)}.")] = False,
     only: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(PARTS)}. Repeatable.")] = None,

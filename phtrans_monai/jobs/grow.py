@@ -35,6 +35,7 @@ from .cases import cases_of
 
 MOVEMENTS = ("mirror_axes", DEGREES, TURNS)
 OWN_SPLIT = f"$str({BUNDLE_FOLDER.removeprefix('$')}) + '/{SPLIT}'"
+CROPPED_ORGANS = "preprocessing#transforms#CropToStaged#organs"
 AS_BACKGROUND = "preprocessing#transforms#LoadImaged#as_background"
 
 
@@ -140,6 +141,8 @@ class Parent:
         settings |= {"split_file": OWN_SPLIT, "fold": None, "patch_size": self.config["patch_size"]}
         settings |= {"minutes": request.minutes, "epochs": None} if request.minutes else {}
         settings |= {key: look_up(self.config, key) for key in MOVEMENTS if has_id(self.config, key)}
+        if new and has_id(self.config, CROPPED_ORGANS):  # A new label may lie far from the old organs.
+            settings[CROPPED_ORGANS] = []
         settings = restrict_movements(settings, measured)
         added = f" New label(s): {listing(list(new.values()))}." if new else ""
         line = f"Kept the network, spacing, normalisation and labels of {self.bundle}, and will start from its weights."

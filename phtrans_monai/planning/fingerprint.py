@@ -81,8 +81,11 @@ class Fingerprint:
 
     @property
     def only_lesions(self) -> bool:
-        """Whether no label is an organ, which every case has in a steady size."""
-        return not find_organs([case.shapes for case in self.cases], voxel=0)
+        """Whether no label has the steady size of an organ in the cases that have it."""
+        return not any(
+            value in find_organs([case.shapes for case in self.cases if value in case.shapes], voxel=0)
+            for value in {value for case in self.cases for value in case.shapes}
+        )
 
     @property
     def symmetry(self) -> Symmetry:

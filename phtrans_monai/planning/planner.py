@@ -25,6 +25,7 @@ REGULARISED_PASSES = 20  # over the training cases, from which a network starts 
 REGULARISED_WORK = 100  # in the units of sizes.yaml; a shorter run has too few steps for that
 DEFORMED_PATCHES = 30  # of each volume, from which it must be deformed, or a network would learn its shapes by heart
 DEFORMED_WORK = 25  # a shorter run is over before that
+GPU_WORK = 10_000  # the rows from here on keep nnU-Net's movements
 COARSE_VOXELS = 200_000  # of a coarse stage's patch, at most
 MULTIPLES = (1, 8, 16, 32, 64, 128)  # that a foreign network may ask of the sides of its patch
 
@@ -180,7 +181,7 @@ def _guarded_against_overfitting(plan: Plan, fingerprint: Fingerprint, work: flo
     patches = plan.batch * EFFICIENCY * work * 1e12 / max(cost.operations, 1)
     passes = patches / _patches_in_a_pass(plan, fingerprint)
     is_repetitive = len(plan.patch) == 3 and patches >= DEFORMED_PATCHES * len(fingerprint.cases)
-    deformed = is_repetitive and not plan.size.deep
+    deformed = is_repetitive and plan.size.work < GPU_WORK
     return replace(
         plan,
         regularised=work >= REGULARISED_WORK and passes >= REGULARISED_PASSES,

@@ -10,7 +10,8 @@ import torch
 from scipy.ndimage import map_coordinates
 
 import phtrans_monai as p
-from phtrans_monai.base.configs import updated
+from phtrans_monai.base.configs import look_up, updated
+from phtrans_monai.jobs.grow import CROPPED_ORGANS
 
 
 def test_regions_and_maps_land_where_the_stage_saw_them(save, tmp_path):
@@ -86,13 +87,23 @@ def trunks(tmp_path_factory, save):
     return folder
 
 
-def test_labels_that_outgrow_the_patch_get_a_coarse_stage(trunks, tmp_path):
+def test_labels_that_outgrow_the_patch_get_a_coarse_stage(trunks, save, tmp_path):
     bundle = p.plan(trunks, tmp_path / "bundle", minutes=0.1, device="cpu")
     p.train(bundle, epochs=1, steps_per_epoch=25)
     model = p.Segmenter(bundle, fast=True)
     found, true = model(trunks / "images/0.nii"), nibabel.load(trunks / "labels/0.nii").get_fdata()
     assert model.postprocessing.transforms[0].unbroken == [1, 2]
     assert ((found > 0) & (true > 0)).sum() / ((found > 0) | (true > 0)).sum() > 0.8 and found[0].any()
+
+    data = shutil.copytree(trunks, tmp_path / "data")  # A further label, far from the organs, must not be cropped away.
+    for path in (data / "labels").iterdir():
+        labels = np.uint8(nibabel.load(path).dataobj).copy()
+        labels[130:138, :8, :8] = 4
+        save(path, labels)
+    grown = p.plan(data, tmp_path / "grown", from_bundle=bundle, minutes=0.1, device="cpu")
+    for folder, organs in {bundle: [1, 2], grown: []}.items():
+        for name in ("train", "inference"):
+            assert look_up(json.loads((folder / f"configs/{name}.json").read_text()), CROPPED_ORGANS) == organs
 
 
 def test_one_lesion_far_from_the_organs_rules_the_coarse_stage_out(trunks, save, tmp_path):

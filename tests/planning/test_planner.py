@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -85,7 +86,8 @@ def test_a_patch_is_folded_only_if_it_would_miss_much_of_the_scan(shape, spacing
 @pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [30]), ([1e3, 1e6], [0, 1, 2], [180])])
 def test_lesions_are_flipped_and_turned_and_organs_are_not(volumes, axes, degrees):
     cases = [case for volume in volumes for case in measured([80, 256, 256], [3, 1, 1], volume).cases]
-    architecture, prints = find_architecture("phtrans"), Fingerprint(cases, is_ct=[False])
+    unlabelled = replace(cases[0], volumes={}, shapes={})
+    architecture, prints = find_architecture("phtrans"), Fingerprint([*cases, unlabelled], is_ct=[False])
     plan = planner.plan_of_size(prints, architecture, 3, architecture.sizes_in(3)[0])
     settings = plan_settings(plan, {"labels": {1: "label 1"}, "minutes": 1}, prints)
     assert (settings["mirror_axes"], settings["train#spatial#degrees"]) == (axes, degrees)
