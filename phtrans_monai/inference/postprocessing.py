@@ -89,13 +89,16 @@ class KeepLargestd(Step):
 
     Args:
         groups: For each structure, its label values.
+        rival: A piece with more than this share of the largest one's size stays too, since it may be the true one.
     """
 
     groups: Sequence[Sequence[int]] | None
+    rival: float = field(default=1, kw_only=True)
     keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        return self.change(data, _frame_by_frame(partial(keep_largest, groups=self.groups))) if self.groups else data
+        keep = partial(keep_largest, groups=self.groups, rival=self.rival)
+        return self.change(data, _frame_by_frame(keep)) if self.groups else data
 
 
 @dataclass

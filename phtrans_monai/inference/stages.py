@@ -16,7 +16,7 @@ from ..images.geometry import IGNORED, Grid, Volume, bounding_box
 from ..transforms.preprocessing import load
 from ..transforms.restore import Prediction, best_class
 from ..transforms.steps import Sample, Step, as_volume, grid_of
-from .components import keep_largest
+from .components import RIVAL, keep_largest, main_pieces
 from .postprocessing import frames_of
 
 EarlierStage = Callable[[Volume], Prediction]
@@ -156,10 +156,10 @@ def _best_classes(logits: torch.Tensor) -> np.ndarray:
 
 
 def _main_piece(mask: np.ndarray) -> np.ndarray:
-    """Return the largest piece of a mask. Parts whose surroundings touch count as one, as a thin organ may break."""
+    """Return a mask's largest piece and its rivals. Nearby parts count as one piece, as a thin organ may break."""
     box, piece = bounding_box(mask), np.zeros_like(mask)
     pieces, _ = ndimage.label(_highest_nearby(mask[box]))
-    piece[box] = mask[box] & (pieces == np.bincount(pieces[mask[box]], minlength=1).argmax())
+    piece[box] = main_pieces(pieces, mask[box], RIVAL)
     return piece
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..datasets.cases import Case
 from ..images.geometry import IGNORED
-from ..inference.components import keep_largest
+from ..inference.components import RIVAL, keep_largest
 from ..inference.confidence import scan_confidence
 from ..transforms.restore import argmax_classes
 
@@ -102,11 +102,11 @@ class ValidationDice(Metric):
             return self._dice(self._confusion(torch.from_numpy(labels).to(truth.device, non_blocking=True), truth))
 
         if self.each:
-            dice[:, 1] = score(keep_largest(prediction, self.each))
-        if self.whole and not np.array_equal(whole := keep_largest(prediction, self.whole), prediction):
+            dice[:, 1] = score(keep_largest(prediction, self.each, RIVAL))
+        if self.whole and not np.array_equal(whole := keep_largest(prediction, self.whole, RIVAL), prediction):
             dice[1] = score(whole)
             if self.each:
-                dice[1, 1] = score(keep_largest(whole, self.each))
+                dice[1, 1] = score(keep_largest(whole, self.each, RIVAL))
 
     def _confusion(self, prediction: Tensor, truth: Tensor) -> np.ndarray:
         """Count the voxels of each true class (rows) and predicted class (columns). Ignored voxels are left out."""

@@ -95,3 +95,8 @@ def test_the_largest_component_of_each_group_is_kept():
     labels = np.array([[1, 1, 2, 0, 2, 2, 0, 1, 0, 3]], np.uint8)
     assert keep_largest(labels, [[1, 2]]).tolist() == [[1, 1, 2, 0, 0, 0, 0, 0, 0, 3]]
     assert keep_largest(labels, [[1], [2], [9]]).tolist() == [[1, 1, 0, 0, 2, 2, 0, 0, 0, 3]]
+
+
+def test_a_piece_that_rivals_the_largest_stays():
+    labels = np.array([[1, 1, 1, 0, 1, 1, 1, 1, 0, 1, 1]], np.uint8)
+    assert keep_largest(labels, [[1]], rival=0.5).tolist() == [[1, 1, 1, 0, 1, 1, 1, 1, 0, 0, 0]]

@@ -45,6 +45,7 @@ postprocessing:
       probabilities: "@probabilities"
     - _target_: phtrans_monai.KeepLargestd # a host application skips `initialize`, so the record is read here too
       groups: $phtrans_monai.trained_record(@models_dir).keep_largest if @keep_largest is None else @keep_largest
+      rival: 0.5
     - {_target_: phtrans_monai.SaveExtrasd, labels: "@labels"}
     - {_target_: phtrans_monai.SaveImaged, output_dir: "@output_dir"}
 handlers: []
