@@ -61,7 +61,7 @@ def _middle(image: Volume, millimetres: np.ndarray) -> Volume:
 
 def _wrong_axes(image: Volume, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
     """Return a change of the voxels that the header does not follow: two axes swapped, or one reversed."""
-    first, second = rng.permutation(3)[:2]
+    first, second = rng.permutation(3)[:2].tolist()
     is_swap = rng.random() < 0.5 and np.ptp(np.log(image.grid.spacing[[first, second]])) < 0.1
     return lambda array: array.swapaxes(first, second) if is_swap else np.flip(array, first)
 

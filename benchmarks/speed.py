@@ -199,9 +199,10 @@ class Benchmark:
         return inputs.with_peer_model(self.trained("hippocampus", self.hippocampus, minutes=0.7))
 
     @cached_property
-    def abdomen(self) -> list[Volume]:
+    def abdomen(self) -> tuple[Volume, Volume]:
         """The first of BCV's test scans, and its labels."""
-        return [volume.oriented("SAL") for volume in read_dataset(self.bcv).having("test")[0].read()]
+        image, labels = read_dataset(self.bcv).having("test")[0].read()
+        return image.oriented("SAL"), labels.oriented("SAL")
 
     @cached_property
     def ct_model(self) -> Path:

@@ -34,7 +34,7 @@ def run_script(command: Callable[..., None]) -> None:
 def main(program: typer.Typer = app) -> None:
     # torch and MONAI import a million objects, which the collector would search again and again, and once more at exit.
     gc.set_threshold(50_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # Triton would list its objects as leaked.
+    atexit.register(_skip_last_collection)
     sys.path.append("")  # A user's own network may lie in the working folder, as under `python -m monai.bundle`.
     try:
         program()
@@ -42,3 +42,8 @@ def main(program: typer.Typer = app) -> None:
         sys.exit(1 if stop.code == 2 else stop.code)  # a usage error is a user's error like any other
     except UserError as error:
         sys.exit(f"error: {error}")
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would list all its objects as leaked.
+        gc.freeze()

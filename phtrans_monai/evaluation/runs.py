@@ -131,4 +131,4 @@ def _is_summary(content: Summary) -> bool:
         has_patients = all(isinstance(case["patient"], str) for case in content["cases"].values())
     except (AttributeError, KeyError, TypeError, ValueError):
         return False
-    return has_keys and has_patients and not np.isinf(arrays).any()
+    return has_keys and has_patients and not np.isinf(np.array(arrays)).any()

@@ -31,13 +31,14 @@ class LabelCounts:
 
 def count_labels(labels: np.ndarray) -> LabelCounts:
     """Count the voxels and pieces of each value above 0 in a 3D label map."""
-    labels = labels.transpose(np.argsort(np.abs(labels.strides))[::-1])  # runs then lie along memory
+    labels = labels.transpose(np.argsort(np.abs(labels.strides))[::-1].tolist())  # runs then lie along memory
     padded = np.pad(labels[bounding_box(labels)], 1)
     starts, stops, values = _runs(padded.ravel())
     if not len(values):
         return LabelCounts({}, 0)
     pairs = _touching(starts, stops, row=padded.shape[2], plane=padded[0].size)
-    piece_of_run = _components(pairs[:, values[pairs[0]] == values[pairs[1]]], len(values))
+    first, second = values[pairs]  # Nested in the next line, these lookups would take mypy minutes.
+    piece_of_run = _components(pairs[:, first == second], len(values))
     piece_values = values[np.unique(piece_of_run, return_index=True)[1]]
     sizes = np.bincount(piece_of_run, stops - starts).astype(int)
     by_value = {value: sizes[piece_values == value] for value in np.unique(piece_values).tolist()}

@@ -62,4 +62,4 @@ def scan_confidence(logits: torch.Tensor, classes: int) -> float | None:
     """Return the `mean_confidence` of one scan's logits, (outputs, *grid), with one copy from their device."""
     grid = Grid(tuple(logits.shape[1:]), np.eye(4))
     probabilities = sample_probabilities((logits, grid.affine), grid, classes)
-    return mean_confidence(confidences(probabilities).tolist(), (probabilities > 0.5).sum(axis=1))
+    return mean_confidence(confidences(probabilities).tolist(), (probabilities > 0.5).sum(axis=1).tolist())

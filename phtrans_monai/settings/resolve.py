@@ -12,6 +12,7 @@ from .request import Request
 from .table import identity_of
 
 FINE_TUNING_RATE = 1e-3
+ADAMW_FACTOR = "optimizer#adamw_factor"
 
 
 def resolve_training(request: Request) -> Request:
@@ -39,7 +40,9 @@ def resolve_learning_rate(request: Request, record: Record) -> Request:
     rate = request["learning_rate"]
     if record.fine_tuned and "learning_rate" not in request.given and not isinstance(rate, str):
         reason = "this is fine-tuning, and no `learning_rate` was given"
-        return request.changed({"learning_rate": min(rate, FINE_TUNING_RATE)}, reason)
+        has_factor = has_id(request.config, ADAMW_FACTOR) and not request.given_in("optimizer")
+        one_rate = {ADAMW_FACTOR: 1} if has_factor else {}
+        return request.changed({"learning_rate": min(rate, FINE_TUNING_RATE)} | one_rate, reason)
     return request
 
 

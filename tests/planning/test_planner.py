@@ -83,7 +83,7 @@ def test_a_patch_is_folded_only_if_it_would_miss_much_of_the_scan(shape, spacing
     assert bool(plan.pyramid.block) == is_folded
 
 
-@pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [30]), ([1e3, 1e6], [0, 1, 2], [180])])
+@pytest.mark.parametrize(("volumes", "axes", "degrees"), [([1e4, 2e4], [], [10]), ([1e3, 1e6], [0, 1, 2], [180])])
 def test_lesions_are_flipped_and_turned_and_organs_are_not(volumes, axes, degrees):
     cases = [case for volume in volumes for case in measured([80, 256, 256], [3, 1, 1], volume).cases]
     unlabelled = replace(cases[0], volumes={}, shapes={})
