@@ -37,7 +37,7 @@ def count_labels(labels: np.ndarray) -> LabelCounts:
     if not len(values):
         return LabelCounts({}, 0)
     pairs = _touching(starts, stops, row=padded.shape[2], plane=padded[0].size)
-    first, second = values[pairs]  # Nested in the next line, these lookups would take mypy minutes.
+    first, second = values[pairs]
     piece_of_run = _components(pairs[:, first == second], len(values))
     piece_values = values[np.unique(piece_of_run, return_index=True)[1]]
     sizes = np.bincount(piece_of_run, stops - starts).astype(int)

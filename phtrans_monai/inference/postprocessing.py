@@ -97,7 +97,7 @@ class KeepLargestd(Step):
     keys: KeysCollection = field(default="pred", kw_only=True)
 
     def __call__(self, data: Sample) -> Sample:
-        keep = partial(keep_largest, groups=self.groups, rival=self.rival)
+        keep = partial(keep_largest, groups=self.groups or (), rival=self.rival)
         return self.change(data, _frame_by_frame(keep)) if self.groups else data
 
 
