@@ -7,7 +7,7 @@
 #            each stage of the decoder. Otherwise the decoder has one, and PHTrans's stages are residual.
 #   adamw    AdamW's rate, as a multiple of Muon's `rate`
 #   coarseness  the largest side of a voxel, over the labels' thickness, where the patch would be a keyhole; see scale.py
-# On a short budget many small steps of a small network win. Rows from a `work` of 1500 on are untuned.
+# On a short budget many small steps of a small network win. Rows from a `work` of 400 on are untuned.
 phtrans:
   class: phtrans_monai.PHTrans
   references:
