@@ -8,7 +8,6 @@ from itertools import compress
 
 import numpy as np
 import torch
-from einops import rearrange
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from torch import Tensor
@@ -172,33 +171,38 @@ def _source_places(matrices: np.ndarray, shifts: np.ndarray, size: Sequence[int]
 
 def _image_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
     scaled = [place * (2 / length) for place, length in zip(places, planes.shape[2:], strict=True)]
-    return functional.grid_sample(planes, torch.stack(scaled[::-1], dim=-1), align_corners=False)
+    grid = torch.stack(scaled[::-1], dim=-1)
+    if len(planes) > 1 or not planes.is_cpu:
+        return functional.grid_sample(planes, grid, align_corners=False)
+    parts = math.gcd(grid.shape[1], torch.get_num_threads())  # A CPU gives each sample of a batch to one thread.
+    copies, grids = planes.expand(parts, *planes.shape[1:]), grid.view(parts, -1, *grid.shape[2:])
+    return functional.grid_sample(copies, grids, align_corners=False).transpose(0, 1)
 
 
 def _labels_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
     """Return the class whose linearly interpolated mask is highest, by a weighted vote of the surrounding voxels."""
-    count = len(planes)
-    corners = torch.arange(count, device=planes.device).view(
-        1, count, 1
-    )  # (corners, batch, places), as are the weights
-    weights = places[0].new_ones(1, 1, 1)
-    for place, length in zip(places, planes.shape[2:], strict=True):
+    depth, *lengths = planes.shape[1:]
+    padded = functional.pad(planes, [1, 2] * len(lengths)).flatten(2)
+    corner, steps, shares = 0, [0], []
+    for place, length in zip(places, lengths, strict=True):
         place = (place.flatten(1) + (length + 1) / 2).clamp_(0, length + 1)
-        below, share = corners * (length + 3) + place.long(), place.frac()
-        corners, weights = torch.cat([below, below + 1]), torch.cat([weights * (1 - share), weights * share])
-    voxels = rearrange(functional.pad(planes, [1, 2] * len(places)), "batch planes ... -> (batch ...) planes")
-    around = voxels.contiguous().index_select(0, corners.flatten()).view(len(corners), -1)
-    weights, depth = weights.flatten(1), planes.shape[1]
-    if around.is_cpu:  # only voxels at a border need the vote, but finding them would make the host wait for a GPU
-        winners, mixed = around[0].clone(), (around.amax(0) != around.amin(0)).nonzero()[:, 0]
-        winners[mixed] = _vote(around[:, mixed], weights[:, mixed // depth])
-    else:
-        winners = _vote(around.unflatten(1, (-1, depth)), weights[..., None])
-    return winners.view(count, -1, depth).mT
+        corner = place.long().add_(corner, alpha=length + 3)
+        steps = [step * (length + 3) + further for further in (0, 1) for step in steps]
+        shares.append(place.frac_())
+    index = corner[:, None].expand(-1, depth, -1)
+    around = torch.stack([padded[..., step:].gather(2, index) for step in steps])
+    if not around.is_cpu:  # Only voxels at a border need the vote, but finding them would make the host wait for a GPU.
+        return _vote(around, [share[:, None] for share in shares])
+    sample, plane, voxel = (around.amax(0) != around.amin(0)).nonzero(as_tuple=True)
+    winners = _vote(around[:, sample, plane, voxel], [share[sample, voxel] for share in shares])
+    return around[0].index_put((sample, plane, voxel), winners)
 
 
-def _vote(classes: Tensor, weights: Tensor) -> Tensor:
-    """Return the class with the most weight along the first axis."""
+def _vote(classes: Tensor, shares: Sequence[Tensor]) -> Tensor:
+    """Return the class with the most weight at a cell's corners, for places that lie `shares` along its sides."""
+    weights = torch.ones_like(shares[0])[None]
+    for share in shares:
+        weights = torch.cat([weights * (1 - share), weights * share])
     votes = (classes == classes[0]) * weights[0]
     for voter, weight in zip(classes[1:], weights[1:], strict=True):
         votes += (classes == voter) * weight

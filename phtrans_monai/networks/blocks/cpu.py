@@ -20,6 +20,7 @@ INPUTS = [
 ]
 KERNELS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # in 24ths
 OUTPUTS = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+WINOGRAD_PRODUCTS = 25e6  # With fewer voxels × input channels × output channels, its transforms cost too much.
 SLAB = 2**23  # It is the number of input values that a prediction convolves at once.
 
 
@@ -39,10 +40,10 @@ def convolve(conv: Any, x: Tensor, skip: Tensor | None = None, in_place: bool = 
     if not torch.is_grad_enabled() and sum(part.numel() for part in parts) > SLAB:
         return conv3d_in_slabs(parts, conv.weight, conv.bias, x if in_place else None)
     x = _joined(parts)
-    if _repays_winograd(conv.weight, x.shape[2]):
+    if _repays_winograd(conv.weight, x):
         return winograd_conv3d(x, conv.weight, conv.bias)
     # By this rule PyTorch gives a lone volume to its native convolution, which trains up to nine times slower.
-    if conv.training and len(x) == 1 and x.shape[1:4].numel() <= 20480 and not torch.is_autocast_enabled("cpu"):
+    if len(x) == 1 and x.shape[1:4].numel() <= 20480 and not torch.is_autocast_enabled("cpu"):
         return conv3d_in_halves(x, conv.weight, conv.bias)
     return conv(x)
 
@@ -73,7 +74,7 @@ def conv3d_in_slabs(parts: list[Tensor], weight: Tensor, bias: Tensor | None, ou
         x = _joined([part[:, :, max(0, low) : high] for part in parts])
         if low < 0 or high > depth:
             x = F.pad(x.movedim(1, -1), [0] * 6 + [max(0, -low), max(0, high - depth)]).movedim(-1, 1)
-        if _repays_winograd(weight, min(step, depth) + 2):
+        if _repays_winograd(weight, x):
             return winograd_conv3d(x, weight, bias, is_padded=True)
         return F.conv3d(x, weight, bias, padding=[0, *padding])
 
@@ -113,9 +114,10 @@ def winograd_conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, is_padded: b
     return (outputs @ stacked).view(batch, -1, *plane, len(weight))[:, :depth].movedim(-1, 1)
 
 
-def _repays_winograd(weight: Tensor, depth: int) -> bool:
+def _repays_winograd(weight: Tensor, x: Tensor) -> bool:
     """Tell whether its transforms cost less than they save. bfloat16 is too coarse for the method."""
-    return weight.shape[2] == 3 and 6 <= depth <= 4 * min(weight.shape[:2]) and not torch.is_autocast_enabled("cpu")
+    is_large = x.numel() * len(weight) >= WINOGRAD_PRODUCTS and 6 <= x.shape[2] <= 4 * min(weight.shape[:2])
+    return is_large and weight.shape[2] == 3 and not torch.is_autocast_enabled("cpu")
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
