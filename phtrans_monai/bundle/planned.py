@@ -4,7 +4,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -25,6 +25,8 @@ from .writer import read_template
 PLANNED = {"name": "Planned segmentation model", "notes": ""}
 CPU_MINUTES, GPU_MINUTES = 30, 240
 DEFAULT_NETWORK = "phtrans"
+CROP_MARGIN = "preprocessing#transforms#CropToStaged#margin"
+CROPPED_ORGANS = "preprocessing#transforms#CropToStaged#organs"
 PRESENT_ONLY = {"loss#loss#present_only": True}
 WIDE = {  # A wide patch shrinks the scan a good deal, and holds background enough wherever it lies.
     "preprocessing#transforms#Resampled#antialias": True,
@@ -123,9 +125,10 @@ def plan_settings(plan: Plan, facts: Settings, fingerprint: Fingerprint) -> Sett
         facts = _as_regions(facts) | _ratios(facts) | {"crop_size": plan.crop}
     elif facts.get("regions"):
         parts += ["regions"]
-    elif plan.coarse and plan.trust:
+    elif plan.coarse:
         parts += ["coarse_to_fine"]
-        settings |= _coarse_settings(plan.coarse, plan.trust, facts, fingerprint)
+        coarse, trust = plan.coarse
+        settings |= _coarse_settings(replace(coarse, deformed=plan.deformed), trust, facts, fingerprint)
     return restrict_movements(combine(parts, settings | facts), fingerprint)
 
 
@@ -211,8 +214,8 @@ def _coarse_settings(coarse: Plan, trust: Trust, facts: Settings, fingerprint: F
     guide = {"_target_": "phtrans_monai.GuideByStaged", "stage": "@coarse", "organs": organs, "unbroken": unbroken}
     return {
         "stages": {"coarse": {"parts": ["planned", "short"], **stage}},
-        "preprocessing#transforms#CropToStaged#margin": trust.margin,
-        "preprocessing#transforms#CropToStaged#organs": organs,
+        CROP_MARGIN: trust.margin,
+        CROPPED_ORGANS: organs,
         "postprocessing#transforms": [guide, *read_template("inference")["postprocessing"]["transforms"]],
     }
 
@@ -236,10 +239,10 @@ def _describe(plan: Plan, settings: Settings, device: torch.device) -> list[str]
         f"{len(settings['labels'])} label(s), batches of {plan.batch}, patches of {format_shape(plan.patch)} "
         f"{f'from crops of {plan.crop} pixels' if plan.crop else scale}."
     ]
-    if "coarse" in settings.get("stages", ()) and plan.coarse and plan.coarse.spacing and plan.trust:
+    if coarse := settings.get("stages", {}).get("coarse"):
         lines.append(
-            f"The labels outgrow that patch, so a coarse stage at {format_shape(plan.coarse.spacing)} finds them "
-            f"first. The fine stage works within {format_shape(plan.trust.margin)} mm of what that finds."
+            f"The labels outgrow that patch, so a coarse stage at {format_shape(coarse['spacing'])} finds them "
+            f"first. The fine stage works within {format_shape(settings[CROP_MARGIN])} mm of what that finds."
         )
     if plan.network is PDAUNet and not plan.crop:
         lines.append("The labels are not one small object in a picture, so the crop and the polar form are left out.")

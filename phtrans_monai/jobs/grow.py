@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from ..base.configs import Config, as_text, from_text, has_id, look_up, root_id, updated, with_texts
 from ..base.errors import UserError
 from ..base.files import write_text
@@ -14,7 +16,7 @@ from ..base.progress import listing, say
 from ..bundle.folder import require_channel_order
 from ..bundle.metadata import data_format
 from ..bundle.movements import DEGREES, TURNS, describe_movements, restrict_movements
-from ..bundle.planned import PlanRequest
+from ..bundle.planned import CROP_MARGIN, CROPPED_ORGANS, PlanRequest
 from ..bundle.recipes import Settings
 from ..bundle.writer import CONFIGS, render, write_configs
 from ..datasets.cases import Case, DataSet, Role, named
@@ -28,6 +30,7 @@ from ..models.folder import models_folder, stage_folders, trained_folders, train
 from ..models.migrations import NAMES_DIGEST
 from ..models.record import Record
 from ..planning.fingerprint import Fingerprint
+from ..planning.scale import trust_in
 from ..settings.request import Request, read_config
 from ..settings.resolve import take_up_record
 from ..settings.workflow import BUNDLE_FOLDER
@@ -35,7 +38,8 @@ from .cases import cases_of
 
 MOVEMENTS = ("mirror_axes", DEGREES, TURNS)
 OWN_SPLIT = f"$str({BUNDLE_FOLDER.removeprefix('$')}) + '/{SPLIT}'"
-CROPPED_ORGANS = "preprocessing#transforms#CropToStaged#organs"
+UNBROKEN = "postprocessing#transforms#GuideByStaged#unbroken"
+WHOLE_SCAN = 10_000  # With a margin of this many mm, nothing is cropped.
 AS_BACKGROUND = "preprocessing#transforms#LoadImaged#as_background"
 
 
@@ -141,9 +145,7 @@ class Parent:
         settings |= {"split_file": OWN_SPLIT, "fold": None, "patch_size": self.config["patch_size"]}
         settings |= {"minutes": request.minutes, "epochs": None} if request.minutes else {}
         settings |= {key: look_up(self.config, key) for key in MOVEMENTS if has_id(self.config, key)}
-        if new and has_id(self.config, CROPPED_ORGANS):  # A new label may lie far from the old organs.
-            settings[CROPPED_ORGANS] = []
-        settings = restrict_movements(settings, measured)
+        settings = restrict_movements(settings | self._renewed_trust(measured), measured)
         added = f" New label(s): {listing(list(new.values()))}." if new else ""
         line = f"Kept the network, spacing, normalisation and labels of {self.bundle}, and will start from its weights."
         return settings, [line + added, describe_movements(settings, measured)]
@@ -172,6 +174,17 @@ class Parent:
         for stage in stage_folders(self.weights):
             shared = {key: settings[key] for key in ("labels", "regions", "pretrained")}
             Parent.load(self.bundle / stage.name, stage).write(folder / stage.name, shared)
+
+    def _renewed_trust(self, measured: Fingerprint) -> Settings:
+        """Rely on a coarse stage no further than both the old and the new labels allow."""
+        if not (has_id(self.config, CROPPED_ORGANS) and (indices := look_up(self.config, CROPPED_ORGANS))):
+            return {}
+        values, inference = [0, *self.labels], read_config(self.bundle, "inference")
+        trust = trust_in([values[index] for index in indices], measured)
+        settings = {CROP_MARGIN: np.maximum(look_up(self.config, CROP_MARGIN), trust.margin or WHOLE_SCAN).tolist()}
+        if has_id(inference, UNBROKEN):
+            settings[UNBROKEN] = [index for index in look_up(inference, UNBROKEN) if values[index] in trust.unbroken]
+        return settings
 
     def _value(self, key: str) -> Any:
         return with_texts(self.config.get(key), from_text)

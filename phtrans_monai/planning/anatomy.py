@@ -57,8 +57,10 @@ def find_organs(cases: Sequence[dict[int, Shape]], voxel: float) -> list[int]:
 
 def reach_beyond(organs: Sequence[int], shapes: dict[int, Shape], extent: np.ndarray) -> np.ndarray:
     """Return how many mm along each axis a case's labels reach beyond the largest pieces of its `organs`."""
-    before = np.min([shapes[value].start for value in organs], axis=0)
-    after = extent - np.max([shapes[value].stop for value in organs], axis=0)
+    if not (present := [shapes[value] for value in organs if value in shapes]):
+        return extent
+    before = np.min([shape.start for shape in present], axis=0)
+    after = extent - np.max([shape.stop for shape in present], axis=0)
     return np.maximum(before, after)
 
 

@@ -43,8 +43,7 @@ class Plan:
         batch: The number of patches in a step.
         regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
         deformed: Whether it sees each volume so often that its patches are stretched and bent.
-        coarse: A first stage that sees all the labels at once.
-        trust: What the second stage may take from it.
+        coarse: A first stage that sees all the labels at once, and what the second may take from it.
     """
 
     architecture: Architecture
@@ -55,8 +54,7 @@ class Plan:
     batch: int
     regularised: bool = False
     deformed: bool = False
-    coarse: "Plan | None" = None
-    trust: Trust | None = None
+    coarse: "tuple[Plan, Trust] | None" = None
 
     @property
     def network(self) -> type[nn.Module]:
@@ -140,7 +138,7 @@ def _wide_plan(fingerprint: Fingerprint, architecture: Architecture, size: Size)
     fine = stage(wide_spacing(fingerprint, voxels, size.coarseness), size, voxels)
     coarse_voxels = min(voxels, COARSE_VOXELS)
     if first := coarse_stage(fingerprint, np.multiply(fine.patch, fine.spacing or 1), coarse_voxels):
-        return replace(fine, coarse=stage(first.spacing, size, coarse_voxels), trust=first.trust)
+        return replace(fine, coarse=(stage(first.spacing, size, coarse_voxels), first.trust))
     return fine
 
 
@@ -182,12 +180,8 @@ def _guarded_against_overfitting(plan: Plan, fingerprint: Fingerprint, work: flo
     passes = patches / _patches_in_a_pass(plan, fingerprint)
     is_repetitive = len(plan.patch) == 3 and patches >= DEFORMED_PATCHES * len(fingerprint.cases)
     deformed = is_repetitive and plan.size.work < GPU_WORK
-    return replace(
-        plan,
-        regularised=work >= REGULARISED_WORK and passes >= REGULARISED_PASSES,
-        deformed=deformed,
-        coarse=plan.coarse and replace(plan.coarse, deformed=deformed),
-    )
+    regularised = work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
+    return replace(plan, regularised=regularised, deformed=deformed)
 
 
 def _patches_in_a_pass(plan: Plan, fingerprint: Fingerprint) -> float:

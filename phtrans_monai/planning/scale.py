@@ -22,7 +22,7 @@ class Trust(NamedTuple):
 
     organs: list[int]  # The coarse stage finds these labels reliably.
     unbroken: list[int]  # These organs are one piece in every case.
-    margin: list[int]  # All labels lie within this many mm, along each axis, of the organs' largest pieces.
+    margin: list[int] | None  # All labels lie within these mm of the organs' largest pieces; with None, anywhere.
 
 
 class CoarseStage(NamedTuple):
@@ -53,12 +53,17 @@ def coarse_stage(fingerprint: Fingerprint, view: np.ndarray, voxels: int) -> Coa
         return None
     spacing = coarsened(median_spacing(fingerprint), (COARSE_VIEW * extent).prod() / voxels)
     organs = find_organs([case.shapes for case in fingerprint.cases], float(spacing.prod()))
-    if not organs:
-        return None
+    trust = trust_in(organs, fingerprint)
+    return CoarseStage(spacing, trust) if trust.margin else None
+
+
+def trust_in(organs: list[int], fingerprint: Fingerprint) -> Trust:
+    """Measure which of `organs` are always one piece, and how far any label reaches beyond them."""
+    cases = [case.shapes for case in fingerprint.cases]
+    unbroken = [organ for organ in organs if all(case[organ].pieces == 1 for case in cases if organ in case)]
     reach = np.max([reach_beyond(organs, case.shapes, case.extent) for case in fingerprint.cases], axis=0).clip(0)
-    margin = np.ceil(reach + MARGIN).astype(int).tolist()
-    unbroken = [organ for organ in organs if all(case.shapes[organ].pieces == 1 for case in fingerprint.cases)]
-    return CoarseStage(spacing, Trust(organs, unbroken, margin)) if (reach <= FARTHEST * extent).all() else None
+    is_near = (reach <= FARTHEST * labelled_extent(fingerprint)).all()
+    return Trust(organs, unbroken, np.ceil(reach + MARGIN).astype(int).tolist() if is_near else None)
 
 
 def _wide_view(fingerprint: Fingerprint) -> float:

@@ -11,7 +11,8 @@ from scipy.ndimage import map_coordinates
 
 import phtrans_monai as p
 from phtrans_monai.base.configs import look_up, updated
-from phtrans_monai.jobs.grow import CROPPED_ORGANS
+from phtrans_monai.bundle.planned import CROP_MARGIN
+from phtrans_monai.jobs.grow import UNBROKEN
 
 
 def test_regions_and_maps_land_where_the_stage_saw_them(save, tmp_path):
@@ -87,23 +88,36 @@ def trunks(tmp_path_factory, save):
     return folder
 
 
-def test_labels_that_outgrow_the_patch_get_a_coarse_stage(trunks, save, tmp_path):
-    bundle = p.plan(trunks, tmp_path / "bundle", minutes=0.1, device="cpu")
+@pytest.fixture(scope="module")
+def two_stages(trunks, tmp_path_factory):
+    bundle = p.plan(trunks, tmp_path_factory.mktemp("two stages"), minutes=0.1, device="cpu")
     p.train(bundle, epochs=1, steps_per_epoch=25)
-    model = p.Segmenter(bundle, fast=True)
+    return bundle
+
+
+def test_labels_that_outgrow_the_patch_get_a_coarse_stage(two_stages, trunks):
+    model = p.Segmenter(two_stages, fast=True)
     found, true = model(trunks / "images/0.nii"), nibabel.load(trunks / "labels/0.nii").get_fdata()
     assert model.postprocessing.transforms[0].unbroken == [1, 2]
     assert ((found > 0) & (true > 0)).sum() / ((found > 0) | (true > 0)).sum() > 0.8 and found[0].any()
 
-    data = shutil.copytree(trunks, tmp_path / "data")  # A further label, far from the organs, must not be cropped away.
+
+@pytest.mark.parametrize(
+    ("value", "start", "unbroken"),
+    [(4, 130, [1, 2]), (3, 122, [1, 2]), (2, 122, [1])],
+    ids=["a new label far away", "an old label further out", "a second piece of an organ"],
+)
+def test_a_grown_model_crops_no_new_label_away(two_stages, trunks, save, tmp_path, value, start, unbroken):
+    data = shutil.copytree(trunks, tmp_path / "data")
     for path in (data / "labels").iterdir():
         labels = np.uint8(nibabel.load(path).dataobj).copy()
-        labels[130:138, :8, :8] = 4
+        labels[start : start + 8, 30:38, 30:38] = value
         save(path, labels)
-    grown = p.plan(data, tmp_path / "grown", from_bundle=bundle, minutes=0.1, device="cpu")
-    for folder, organs in {bundle: [1, 2], grown: []}.items():
-        for name in ("train", "inference"):
-            assert look_up(json.loads((folder / f"configs/{name}.json").read_text()), CROPPED_ORGANS) == organs
+    grown = p.plan(data, tmp_path / "grown", from_bundle=two_stages, minutes=0.1, device="cpu")
+    train, inference = (json.loads((grown / f"configs/{name}.json").read_text()) for name in ("train", "inference"))
+    assert look_up(train, CROP_MARGIN) == look_up(inference, CROP_MARGIN)
+    assert look_up(inference, CROP_MARGIN)[2] > start + 8 - 110  # The organs end at 110 mm along the scan's first axis.
+    assert look_up(inference, UNBROKEN) == unbroken
 
 
 def test_one_lesion_far_from_the_organs_rules_the_coarse_stage_out(trunks, save, tmp_path):

@@ -8,7 +8,7 @@ from monai.networks.layers import Conv
 from torch import Tensor, nn
 
 from ...base.errors import UserError
-from .cpu import convolve_cells, is_eager
+from .cpu import convolve_cells
 from .grids import crop, from_cells
 
 
@@ -44,10 +44,8 @@ class Classifiers(nn.Module):
         logits: list[Tensor] = []
         for level, classifier in enumerate(self.levels):
             if level == 0 or self.training:
-                if not torch.jit.is_scripting() and maps[level].is_cpu and is_eager():
-                    logits.append(convolve_cells(classifier, maps[level]))
-                else:
-                    logits.append(classifier(maps[level]))
+                x = maps[level]
+                logits.append(classifier(x) if torch.jit.is_scripting() else convolve_cells(classifier, x))
         if self.block_voxels > 1:
             cells = logits[0].movedim(1, -1).unflatten(-1, [self.block_voxels, -1])
             logits[0] = from_cells(cells, self.block).movedim(-1, 1)

@@ -66,9 +66,7 @@ class ConvDown(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = pad_to_multiple(x, self.stride, 2)
-        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
-            return self.norm(convolve_cells(self.conv, x))
-        return self.norm(self.conv(x))
+        return self.norm(self.conv(x) if torch.jit.is_scripting() else convolve_cells(self.conv, x))
 
 
 class ConvUp(nn.Module):
@@ -80,9 +78,7 @@ class ConvUp(nn.Module):
         self.norm = InstanceNorm(out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and x.is_cpu and is_eager():
-            return self.norm(convolve_cells(self.conv, x))
-        return self.norm(self.conv(x))
+        return self.norm(self.conv(x) if torch.jit.is_scripting() else convolve_cells(self.conv, x))
 
 
 def initialise_conv(module: nn.Module) -> None:

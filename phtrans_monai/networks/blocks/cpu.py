@@ -53,7 +53,8 @@ def convolve_cells(conv: Any, x: Tensor) -> Tensor:
 
     For a small volume in float32, PyTorch's own way is slow and leaves the channels-last layout.
     """
-    if x.dim() == 4 or conv.kernel_size != conv.stride or torch.is_autocast_enabled("cpu"):
+    is_plain_float32 = x.is_cpu and is_eager() and not torch.is_autocast_enabled("cpu")
+    if not is_plain_float32 or x.dim() == 4 or conv.kernel_size != conv.stride:
         return conv(x)
     tokens, matrix, stride = x.movedim(1, -1), conv.weight.movedim(1, -1).flatten(1), list(conv.stride)
     if conv.transposed:
