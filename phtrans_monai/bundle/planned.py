@@ -196,7 +196,7 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
     if not flat and (plan.deformed or not is_wide):  # Tilting a wide patch takes time that a brief run lacks.
         degrees += [tilt, tilt]
     settings = {
-        "mirror_axes": list(range(dims)) if plan.regularised or any_way_up else [],
+        "mirror_axes": list(range(dims)) if plan.mirrored or any_way_up else [],
         "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
         "train#spatial#degrees": degrees,
         "train#spatial#turn_prob": 0.15 if fingerprint.oblique else 0,

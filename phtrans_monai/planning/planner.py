@@ -41,8 +41,9 @@ class Plan:
         spacing: That of the patch's axes, in mm. With None, whole pictures or crops are resized to the patch.
         crop: The side in pixels of a square around the object, which a first stage finds.
         batch: The number of patches in a step.
-        regularised: Whether the run sees each case so often that it needs dropout and strong augmentation.
+        mirrored: Whether the run passes over the cases so often that volumes are worth mirroring.
         deformed: Whether it sees each volume so often that its patches are stretched and bent.
+        regularised: Whether it has dropout and strong augmentation, which take the place of deformation.
         coarse: A first stage that sees all the labels at once, and what the second may take from it.
     """
 
@@ -52,8 +53,9 @@ class Plan:
     spacing: list[float] | None
     crop: int | None
     batch: int
-    regularised: bool = False
+    mirrored: bool = False
     deformed: bool = False
+    regularised: bool = False
     coarse: "tuple[Plan, Trust] | None" = None
 
     @property
@@ -175,13 +177,13 @@ def _cost(plan: Plan, fingerprint: Fingerprint, device: torch.device) -> StepCos
 
 
 def _guarded_against_overfitting(plan: Plan, fingerprint: Fingerprint, work: float, cost: StepCost) -> Plan:
-    """Decide from how often the run will see each case whether to deform and to regularise."""
+    """Decide from how often the run will see each case how to vary them. Deforming and regularising at once harms."""
     patches = plan.batch * EFFICIENCY * work * 1e12 / max(cost.operations, 1)
     passes = patches / _patches_in_a_pass(plan, fingerprint)
     is_repetitive = len(plan.patch) == 3 and patches >= DEFORMED_PATCHES * len(fingerprint.cases)
     deformed = is_repetitive and plan.size.work < GPU_WORK
-    regularised = work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
-    return replace(plan, regularised=regularised, deformed=deformed)
+    is_long = work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
+    return replace(plan, mirrored=is_long, deformed=deformed, regularised=is_long and not deformed)
 
 
 def _patches_in_a_pass(plan: Plan, fingerprint: Fingerprint) -> float:

@@ -93,14 +93,16 @@ def test_lesions_are_flipped_and_turned_and_organs_are_not(volumes, axes, degree
     assert (settings["mirror_axes"], settings["train#spatial#degrees"]) == (axes, degrees)
 
 
-def test_regularisation_follows_the_passes_over_the_data(monkeypatch):
+@pytest.mark.parametrize(("dims", "dropout", "deformed"), [(2, 0.1, False), (3, 0, True)])
+def test_few_cases_get_either_dropout_or_deformation(monkeypatch, dims, dropout, deformed):
     monkeypatch.setattr(planner, "operations_per_second", lambda _: 2e11)
     few, many = (
-        planner.make_plan(measured([36, 50, 36], [1, 1, 1], cases=cases), "phtrans", 3, 20, CPU) for cases in (20, 5000)
+        planner.make_plan(measured([36, 50, 36], [1, 1, 1], cases=cases), "phtrans", dims, 20, CPU)
+        for cases in (20, 5000)
     )
     assert few.size == many.size
-    assert (few.arguments["dropout"], many.arguments["dropout"]) == (0.1, 0)
-    assert (few.deformed, many.deformed) == (True, False)
+    assert (few.arguments["dropout"], few.deformed, few.mirrored) == (dropout, deformed, True)
+    assert (many.arguments["dropout"], many.deformed, many.mirrored) == (0, False, False)
 
 
 @pytest.mark.parametrize(
