@@ -25,6 +25,7 @@ from .writer import read_template
 PLANNED = {"name": "Planned segmentation model", "notes": ""}
 CPU_MINUTES, GPU_MINUTES = 30, 240
 DEFAULT_NETWORK = "phtrans"
+COARSEST_FIRST = "preprocessing#transforms#Reorientd#coarsest_first"
 CROP_MARGIN = "preprocessing#transforms#CropToStaged#margin"
 CROPPED_ORGANS = "preprocessing#transforms#CropToStaged#organs"
 PRESENT_ONLY = {"loss#loss#present_only": True}
@@ -197,7 +198,7 @@ def _volume_settings(plan: Plan, fingerprint: Fingerprint) -> Settings:
         degrees += [tilt, tilt]
     settings = {
         "mirror_axes": list(range(dims)) if plan.mirrored or any_way_up else [],
-        "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
+        COARSEST_FIRST: fingerprint.coarsest_first,
         "train#spatial#degrees": degrees,
         "train#spatial#turn_prob": 0.15 if fingerprint.oblique else 0,
     }
@@ -228,7 +229,7 @@ def _rescaled(recipe: Settings, fingerprint: Fingerprint) -> Settings:
         "spacing": [new if old else None for old, new in zip(recipe["spacing"], spacing, strict=True)],
         "network_def#in_channels": "$len(@intensity)",
         "preprocessing#transforms#LoadImaged#as_background": [],
-        "preprocessing#transforms#Reorientd#coarsest_first": fingerprint.coarsest_first,
+        COARSEST_FIRST: fingerprint.coarsest_first,
     }
 
 

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from monai.utils import ensure_tuple
 
-from ..base.configs import Config, as_text, from_text, has_id, look_up, root_id, updated, with_texts
+from ..base.configs import Config, as_text, from_text, has_id, look_up, updated, with_texts
 from ..base.errors import UserError
 from ..base.files import write_text
 from ..base.progress import listing, say
 from ..bundle.folder import require_channel_order
 from ..bundle.metadata import data_format
 from ..bundle.movements import DEGREES, TURNS, describe_movements, restrict_movements
-from ..bundle.planned import CROP_MARGIN, CROPPED_ORGANS, PlanRequest
+from ..bundle.planned import COARSEST_FIRST, CROP_MARGIN, CROPPED_ORGANS, PlanRequest
 from ..bundle.recipes import Settings
 from ..bundle.writer import CONFIGS, render, write_configs
 from ..datasets.cases import Case, DataSet, Role, named
@@ -177,13 +178,17 @@ class Parent:
 
     def _renewed_trust(self, measured: Fingerprint) -> Settings:
         """Rely on a coarse stage no further than both the old and the new labels allow."""
-        if not (has_id(self.config, CROPPED_ORGANS) and (indices := look_up(self.config, CROPPED_ORGANS))):
+        organs, old_margin = _written(self.config, CROPPED_ORGANS), _written(self.config, CROP_MARGIN)
+        if not organs or old_margin is None:
             return {}
-        values, inference = [0, *self.labels], read_config(self.bundle, "inference")
-        trust = trust_in([values[index] for index in indices], measured)
-        settings = {CROP_MARGIN: np.maximum(look_up(self.config, CROP_MARGIN), trust.margin or WHOLE_SCAN).tolist()}
-        if has_id(inference, UNBROKEN):
-            settings[UNBROKEN] = [index for index in look_up(inference, UNBROKEN) if values[index] in trust.unbroken]
+        values = [0, *self.labels]
+        trust = trust_in([values[index] for index in organs], measured)
+        margin = np.array(trust.margin or WHOLE_SCAN)
+        if bool(_written(self.config, COARSEST_FIRST)) != measured.coarsest_first:  # The axes may be in another order.
+            margin = margin.max()
+        settings = {CROP_MARGIN: np.maximum(old_margin, margin).tolist()}
+        if unbroken := _written(read_config(self.bundle, "inference"), UNBROKEN):
+            settings[UNBROKEN] = [index for index in unbroken if values[index] in trust.unbroken]
         return settings
 
     def _value(self, key: str) -> Any:
@@ -222,4 +227,11 @@ def _by_frames(dataset: DataSet) -> DataSet:
 
 def _changed(config: Config, values: Config) -> Config:
     """Set those of `values` that the config has."""
-    return updated(config, {key: value for key, value in values.items() if root_id(key) in config})
+    found = {key: value for key, value in values.items() if has_id(config, key.rpartition("#")[0] or key)}
+    return updated(config, found)
+
+
+def _written(config: Config, config_id: str) -> Any:
+    """Return a value that the config spells out. A reference or an expression is the user's own, and gives None."""
+    value = look_up(config, config_id) if has_id(config, config_id) else None
+    return None if any(isinstance(part, str) for part in ensure_tuple(value)) else value

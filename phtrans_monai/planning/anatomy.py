@@ -56,9 +56,12 @@ def find_organs(cases: Sequence[dict[int, Shape]], voxel: float) -> list[int]:
 
 
 def reach_beyond(organs: Sequence[int], shapes: dict[int, Shape], extent: np.ndarray) -> np.ndarray:
-    """Return how many mm along each axis a case's labels reach beyond the largest pieces of its `organs`."""
+    """Return how many mm along each axis a case's labels reach beyond the largest pieces of its `organs`.
+
+    Labels in a case without any of the organs could lie anywhere.
+    """
     if not (present := [shapes[value] for value in organs if value in shapes]):
-        return extent
+        return np.full(3, np.inf if shapes else 0)
     before = np.min([shape.start for shape in present], axis=0)
     after = extent - np.max([shape.stop for shape in present], axis=0)
     return np.maximum(before, after)

@@ -120,6 +120,14 @@ def test_a_grown_model_crops_no_new_label_away(two_stages, trunks, save, tmp_pat
     assert look_up(inference, UNBROKEN) == unbroken
 
 
+def test_growing_keeps_a_margin_that_is_an_expression(two_stages, trunks, tmp_path):
+    path = shutil.copytree(two_stages, tmp_path / "edited") / "configs/inference.json"
+    for each in (path, path.with_name("train.json")):
+        each.write_text(json.dumps(updated(json.loads(each.read_text()), {CROP_MARGIN: "$[30] * 3"})))
+    grown = p.plan(trunks, tmp_path / "grown", from_bundle=tmp_path / "edited", minutes=0.1, device="cpu")
+    assert look_up(json.loads((grown / "configs/inference.json").read_text()), CROP_MARGIN) == "$[30] * 3"
+
+
 def test_one_lesion_far_from_the_organs_rules_the_coarse_stage_out(trunks, save, tmp_path):
     data = shutil.copytree(trunks, tmp_path / "data")
     labels = np.uint8(nibabel.load(data / "labels/1.nii").dataobj).copy()

@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from phtrans_monai.networks import PHTrans
-from phtrans_monai.networks.blocks import conv, norm
+from phtrans_monai.networks.blocks import conv, cpu, norm
 from phtrans_monai.networks.blocks.cpu import conv3d_in_halves, conv3d_in_slabs, convolve_cells, winograd_conv3d
 from phtrans_monai.networks.blocks.norm import instance_norm
+
+
+@pytest.fixture
+def winograd_for_small_maps(monkeypatch):
+    monkeypatch.setattr(cpu, "WINOGRAD_PRODUCTS", 0)
 
 
 def assert_same_with_gradients(ours, theirs, *shapes):
@@ -32,8 +37,9 @@ def test_winograd_is_the_convolution(batch, size, width):
 @pytest.mark.parametrize(("depth", "slab"), [(1, 1), (5, 1), (12, 1), (19, 2000)])
 @pytest.mark.parametrize("thickness", [1, 3, 5])  # 3 is Winograd's
 @pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.usefixtures("winograd_for_small_maps")
 def test_slabs_are_the_convolution_of_the_joined_maps(depth, slab, thickness, in_place, monkeypatch):
-    monkeypatch.setattr("phtrans_monai.networks.blocks.cpu.SLAB", slab)
+    monkeypatch.setattr(cpu, "SLAB", slab)
     shapes = [(2, 3, depth, 4, 5), (2, 2, depth, 4, 5), (3, 5, thickness, 3, 3), (3,)]
     x, skip, weight, bias = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
     expected = functional.conv3d(torch.cat([x, skip], 1), weight, bias, padding="same")
@@ -82,11 +88,12 @@ def test_instance_norm_in_bfloat16_is_as_close_as_its_digits_allow():
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+@pytest.mark.usefixtures("winograd_for_small_maps")
 def test_a_whole_network_agrees_with_plain_torch(monkeypatch, mode):
     torch.manual_seed(0)
     network, x = PHTrans(3, 1, 3, 24, [16, 32, 64], [2, 2], [3, 3, 3], [2], 3).eval(), torch.randn(2, 1, 26, 24, 20)
     with mode():
         fast = network(x)
-        for module in (conv, norm):
+        for module in (conv, cpu, norm):
             monkeypatch.setattr(module, "is_eager", lambda: False)
         torch.testing.assert_close(fast, network(x), atol=2e-4, rtol=0)

@@ -53,6 +53,7 @@ def test_space_to_depth_is_a_pixel_shuffle_around_the_network(network, more):
 @pytest.mark.parametrize("blocks", [None, [2, 1]])
 def test_a_prediction_in_place_is_the_plain_one_and_keeps_its_input(blocks, monkeypatch):
     monkeypatch.setattr("phtrans_monai.networks.blocks.cpu.SLAB", 1)
+    monkeypatch.setattr("phtrans_monai.networks.blocks.cpu.WINOGRAD_PRODUCTS", 0)
     network, x = UNet(3, 4, 3, 12, [4, 8], [2], [3, 3], residual_blocks=blocks).double(), torch.randn(1, 4, 18, 6, 6)
     expected = network(image := x.double())
     with torch.no_grad():

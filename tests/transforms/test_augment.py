@@ -37,6 +37,14 @@ def test_warping_agrees_with_scipy(in_plane):
     assert (new_label[0].numpy() == expected).mean() > 0.999
 
 
+@pytest.mark.parametrize("moving", [2, 3])
+def test_a_lone_sample_that_threads_share_is_warped_as_in_a_batch(moving, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    images, matrices = torch.randn(2, 2, 8, 14, 16), np.random.default_rng(0).normal(size=(2, moving, moving))
+    [both], [lone] = (warp([images[:n]], matrices[:n], np.zeros((n, moving)), [8, 12, 10]) for n in (2, 1))
+    torch.testing.assert_close(lone, both[:1])
+
+
 def test_bending_agrees_with_scipy():
     image, bends = torch.randn(1, 1, 14, 16, 18), np.random.default_rng(0).uniform(-2, 2, (1, 3, 5, 5, 5))
     size = np.array([8, 10, 12])
