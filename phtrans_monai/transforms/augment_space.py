@@ -183,7 +183,7 @@ def _labels_at(planes: Tensor, places: Sequence[Tensor]) -> Tensor:
     """Return the class whose linearly interpolated mask is highest, by a weighted vote of the surrounding voxels."""
     depth, *lengths = planes.shape[1:]
     padded = functional.pad(planes, [1, 2] * len(lengths)).flatten(2)
-    corner, steps, shares = 0, [0], []
+    corner, steps, shares = planes.new_zeros((), dtype=torch.long), [0], []
     for place, length in zip(places, lengths, strict=True):
         place = (place.flatten(1) + (length + 1) / 2).clamp_(0, length + 1)
         corner = place.long().add_(corner, alpha=length + 3)
