@@ -180,10 +180,10 @@ def _guarded_against_overfitting(plan: Plan, fingerprint: Fingerprint, work: flo
     """Decide from how often the run will see each case how to vary them. Deforming and regularising at once harms."""
     patches = plan.batch * EFFICIENCY * work * 1e12 / max(cost.operations, 1)
     passes = patches / _patches_in_a_pass(plan, fingerprint)
-    is_repetitive = len(plan.patch) == 3 and patches >= DEFORMED_PATCHES * len(fingerprint.cases)
-    deformed = is_repetitive and plan.size.work < GPU_WORK
     is_long = work >= REGULARISED_WORK and passes >= REGULARISED_PASSES
-    return replace(plan, mirrored=is_long, deformed=deformed, regularised=is_long and not deformed)
+    if len(plan.patch) == 3 and plan.size.work < GPU_WORK:
+        return replace(plan, mirrored=is_long, deformed=is_long or patches >= DEFORMED_PATCHES * len(fingerprint.cases))
+    return replace(plan, mirrored=is_long, regularised=is_long)
 
 
 def _patches_in_a_pass(plan: Plan, fingerprint: Fingerprint) -> float:
