@@ -15,17 +15,18 @@ from phtrans_monai.base.errors import suggest
 from phtrans_monai.base.files import read_json, write_json
 
 RUNS = {  # network, dimensions, minutes
-    "bcv-phtrans-short": ("phtrans", 3, 3),
-    "bcv-phtrans": ("phtrans", 3, 10),
-    "bcv-phtrans-long": ("phtrans", 3, 60),
-    "bcv-unet": ("unet", 3, 10),
-    "sarcoma-phtrans": ("phtrans", 3, 5),
+    "bcv-phtrans": ("phtrans", 3, 20),
+    "bcv-phtrans-short": ("phtrans", 3, 6),
+    "bcv-unet": ("unet", 3, 6),
+    "sarcoma-phtrans": ("phtrans", 3, 10),
     "hippocampus-phtrans": ("phtrans", 3, 2),
+    "hippocampus-phtrans-float32": ("phtrans", 3, 4),
     "hippocampus-phtrans-long": ("phtrans", 3, 20),
     "hippocampus-unet": ("unet", 3, 2),
     "hippocampus-swin_unet": ("swin_unet", 3, 4),
     "acdc-phtrans": ("phtrans", 3, 2),
     "acdc-phtrans2d": ("phtrans", 2, 20),
+    "acdc-phtrans2d-short": ("phtrans", 2, 2),
     "acdc-swin_unet2d": ("swin_unet", 2, 8),
     "nuclei-biunet": ("biunet", 2, 8),
     "isic-biunet": ("biunet", 2, 4),
